@@ -1,0 +1,53 @@
+"""The small typed subset of Python that rules and kernels are written in; docs/architecture.md describes it."""
+
+from .markers import Const, Pointer, Table, Value, kernel, length, routine, rule, unrolled
+from .scalars import (
+    ScalarType,
+    boolean,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    integer_type,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+    uint128,
+)
+from .traced import LanguageError, bitcast, convert, like, maximum, minimum, select
+
+__all__ = [
+    "Const",
+    "LanguageError",
+    "Pointer",
+    "ScalarType",
+    "Table",
+    "Value",
+    "bitcast",
+    "boolean",
+    "convert",
+    "float32",
+    "float64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "integer_type",
+    "kernel",
+    "length",
+    "like",
+    "maximum",
+    "minimum",
+    "routine",
+    "rule",
+    "select",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "uint128",
+    "unrolled",
+]
