@@ -1,0 +1,83 @@
+"""The tuner: time every kernel that fits, and remember the fastest."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ..arrays import Library, signature
+from .devices import backend_of
+from .dispatch import cached_runner, describe, first_detour, inspect_inputs
+from .operator import Request
+from .plan import Plan, bind_arguments, request_of
+from .registry import Choice, choose, kernels_for, remember
+from .runner import make_runner
+from .schedule import Schedule
+
+_ROUNDS = 7
+_SECONDS_PER_TIMING = 0.004
+_HOPELESS = 3  # A candidate this many times slower than the best is not timed again.
+_MARGIN = 0.97  # The untuned choice stays unless it is beaten by more than noise.
+
+
+def tune(op: Callable[..., Any], /, *args: Any, **options: Any) -> Plan:
+    """Time the kernels that fit `op(*args, **options)` on this data, store the winner, and return its plan.
+
+    Later calls and processes use the winner for problems of like size on this model of device.
+    Speed depends on the data, so pass realistic data. The choice never changes a result.
+    """
+    arguments = bind_arguments("tune", op, args, options)
+    _tune(request_of(op, arguments))
+    cached_runner.cache_clear()
+    return Plan(op, arguments, None)
+
+
+def _tune(request: Request) -> None:
+    operator = request.operator
+    operands = inspect_inputs(operator, [signature(array) for array in request.arrays])
+    if detour := first_detour(operands):
+        if detour.readable is None:
+            raise TypeError("tune: needs arrays whose data is in memory, not Specs or lazy arrays")
+        return _tune(detour.readable(request, operands))
+    description = describe(operator, operands, request.options)
+    problem, library = description.problem, operands[0].library
+    if problem is None:
+        return None
+    device = backend_of(library.device).find_device(library.device)
+    candidates = [choose(operator.name, problem, device)]
+    for kernel in kernels_for(type(problem), device.name):
+        for variant in kernel.variants():
+            schedule = kernel.build(problem, device, **variant)
+            if isinstance(schedule, Schedule) and all(schedule != known.schedule for known in candidates):
+                candidates.append(Choice(kernel.name, variant, schedule, "tuned"))
+
+    from tqdm import tqdm  # It takes longer to import than the rest of the package.
+
+    calls = []
+    for choice in tqdm(candidates, desc=f"tuning {operator.name}", unit="kernel", disable=None, leave=False):
+        runner = make_runner(operator, description, choice.schedule, operands)
+        calls.append(lambda runner=runner: runner(request.arrays, request.scalars))
+        _seconds(calls[-1], library, 1)
+    seconds = median_seconds(calls, library)
+    seconds[0] *= _MARGIN
+    return remember(problem, device, candidates[seconds.index(min(seconds))])
+
+
+def _seconds(run: Callable[[], Any], library: Library, repeats: int) -> float:
+    library.synchronize()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        run()
+    library.synchronize()
+    return (time.perf_counter() - start) / repeats
+
+
+def median_seconds(calls: list[Any], library: Library) -> list[float]:
+    """Times the calls in turn, round after round, so that a change in the machine's load hits them alike."""
+    timings = [[_seconds(run, library, 1)] for run in calls]
+    for _ in range(_ROUNDS):
+        best = min(map(min, timings))
+        for run, times in zip(calls, timings, strict=True):
+            if len(times) < 2 or min(times) < _HOPELESS * best:
+                times.append(_seconds(run, library, max(1, int(_SECONDS_PER_TIMING / min(times)))))
+    return [statistics.median(times[1:]) for times in timings]
