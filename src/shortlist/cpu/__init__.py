@@ -1,0 +1,1 @@
+"""The CPU back end: Numba kernels on explicit vectors, run by our own threads."""

@@ -1,0 +1,178 @@
+"""argmax and argmin on the CPU."""
+
+from ...language import Pointer, Value, int32, int64, kernel, like, maximum, routine, rule, select
+from ...ops.selection import BestIndex
+from ...planning.devices import Device
+from ...planning.registry import register
+from ...planning.schedule import Refusal, Schedule
+from ...routines.addressing import Winners, locate, pointer_as
+from ...rules.order import Order, order_key
+from ..vectors import (
+    VECTOR_BYTES,
+    advanced,
+    bits_of,
+    first_bit,
+    first_lanes,
+    lane_max,
+    lanes_of,
+    last_bit,
+    load,
+    load_beside,
+    low_bits,
+    lowest,
+    pointer_like,
+    spread,
+    store,
+)
+from .rows import (
+    CHUNK,
+    Rows,
+    column_tiles,
+    load_columns,
+    next_run,
+    piece_of,
+    schedule_selection,
+    store_column_winners,
+    store_winner,
+    tile_of,
+)
+from .work import share_of
+
+_BLOCK_VECTORS = 32
+_BAND = 8  # Positions of a column that are compared in registers before the workspace is touched.
+
+
+@rule
+def _keys_of_first(run: Pointer, at: int64, count: int64, order: Order) -> Value:
+    keys = order_key(load(run, at), order)
+    return select(first_lanes(keys, count), keys, lowest(keys))
+
+
+@routine
+def _peak(run: Pointer, count: int64, order: Order) -> Value:
+    lanes = lanes_of(run)
+    tail = (count - 1) & -lanes
+    best = _keys_of_first(run, tail, count - tail, order)
+    for at in range(0, tail, lanes):
+        best = maximum(best, order_key(load(run, at), order))
+    return lane_max(best)
+
+
+@routine
+def _find(run: Pointer, count: int64, key: Value, order: Order, last_tie: int64) -> int64:
+    lanes = lanes_of(run)
+    at = (count - 1) & -lanes if last_tie != 0 else 0
+    while 0 <= at < count:
+        hits = bits_of(order_key(load(run, at), order) == key) & low_bits(count - at)
+        if hits != 0:
+            return at + (last_bit(hits) if last_tie != 0 else first_bit(hits))
+        at += -lanes if last_tie != 0 else lanes
+    return 0  # Another thread changed the array under us; the index is at least in range.
+
+
+@routine
+def _best_of_short_rows(rows: Rows, winners: Winners, last_tie: int64, first: int64, stop: int64) -> int64:
+    """Rows of up to two vectors, with no branch on the data. Returns the first row too near the array's end."""
+    lanes, n, order = lanes_of(rows.x), rows.n, rows.order
+    for row in range(first, stop):
+        base, at = locate(row, rows.dims)
+        if base + 2 * lanes > rows.end:
+            return row
+        head = _keys_of_first(rows.x, base, n, order)
+        if n <= lanes:
+            hits = bits_of(head == lane_max(head)) & low_bits(n)
+            index = last_bit(hits) if last_tie != 0 else first_bit(hits)
+        else:
+            tail = order_key(load(rows.x, base + n - lanes), order)
+            best = lane_max(maximum(head, tail))
+            early, late = bits_of(head == best), bits_of(tail == best)
+            if last_tie != 0:
+                index = select(late != 0, n - lanes + last_bit(late), last_bit(early))
+            else:
+                index = select(early != 0, first_bit(early), n - lanes + first_bit(late))
+        store_winner(rows, winners, at, base, index)
+    return stop
+
+
+@kernel
+def best_in_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, last_tie: int64) -> None:
+    """Keeps only the peak of each block, then searches the best block alone: one read, whatever the data."""
+    staging = pointer_like(workspace, rows.x)
+    block = _BLOCK_VECTORS * lanes_of(rows.x)
+    first, last = share_of(task, rows.tasks, rows.count * rows.pieces)
+    if rows.n <= 2 * lanes_of(rows.x) and rows.along[0] == rows.n and rows.along[1] == 1:
+        first = _best_of_short_rows(rows, winners, last_tie, first, last)
+    for unit in range(first, last):
+        row, start, stop, piece_at = piece_of(rows, unit)
+        base, at = locate(row, rows.dims)
+        best, best_start, best_count = lowest(rows.x), start, 0
+        while start < stop:
+            run, count = next_run(rows, base, start, min(block, stop - start), staging)
+            peak = _peak(run, count, rows.order)
+            if peak > best or (peak == best and last_tie != 0) or best_count == 0:
+                best, best_start, best_count = peak, start, count
+            start += count
+        run, count = next_run(rows, base, best_start, best_count, staging)
+        store_winner(rows, winners, at + piece_at, base, best_start + _find(run, count, best, rows.order, last_tie))
+
+
+@rule
+def _beats(challenger: Value, holder: Value, last_tie: int64) -> Value:
+    return (challenger > holder) | ((challenger == holder) & (last_tie != 0))
+
+
+@kernel
+def best_in_columns(
+    task: int64, workspace: Pointer, rows: Rows, winners: Winners, last_tie: int64, width: int64
+) -> None:
+    """Lanes run across neighbouring rows, so memory is read in order and nothing is transposed."""
+    lanes = lanes_of(rows.x)
+    offsets = pointer_as(workspace, int64)
+    best_keys = pointer_like(advanced(offsets, _BAND), rows.x)
+    best_indices = pointer_as(advanced(best_keys, width), int32)
+    first, last = share_of(task, rows.tasks, rows.count * rows.pieces)
+    for unit in range(first, last):
+        tile, start, stop, piece_at = piece_of(rows, unit)
+        base, at, columns = tile_of(rows, tile, width)
+        for band in range(start, stop, _BAND):
+            depth = min(_BAND, stop - band)
+            # For the last tie to win, a band is read backwards; then a strict comparison serves both ways.
+            for step in range(depth):
+                offsets[step] = base + locate(band + (depth - 1 - step if last_tie != 0 else step), rows.along)[0]
+            for column in range(0, columns, lanes):
+                best = order_key(load_columns(rows, offsets[0] + column), rows.order)
+                steps = spread(like(best, 0), best)
+                for step in range(1, depth):
+                    keys = order_key(load_columns(rows, offsets[step] + column), rows.order)
+                    steps = select(keys > best, like(best, step), steps)
+                    best = maximum(keys, best)
+                indices = int32(band - start) + select(last_tie != 0, int32(depth - 1) - int32(steps), int32(steps))
+                if band > start:
+                    held = load(best_keys, column)
+                    indices = select(_beats(best, held, last_tie), indices, load_beside(best_indices, column, best))
+                    best = maximum(best, held)
+                store(best_keys, column, best)
+                store(best_indices, column, indices)
+        store_column_winners(rows, winners, at + piece_at, base, start, best_indices, columns)
+
+
+@register(BestIndex, "cpu", tile_bytes=(1024, 16384))
+def columns(problem: BestIndex, device: Device, tile_bytes: int = 4096) -> Schedule | Refusal:
+    if problem.columns < 2:
+        return Refusal("neighbouring rows do not lie side by side in memory")
+    width, tiles = column_tiles(problem, tile_bytes)
+    workspace = 8 * _BAND + width * (problem.dtype.itemsize + 4)
+    drawback = "each row is contiguous too" if problem.rows_are_contiguous and problem.n > 1 else ""
+    effort = max(1, width // problem.columns)
+    return schedule_selection(
+        problem, device, best_in_columns, tiles, workspace, problem.last_tie, width, effort=effort, drawback=drawback
+    )
+
+
+@register(BestIndex, "cpu")
+def rows(problem: BestIndex, device: Device) -> Schedule:
+    workspace = _BLOCK_VECTORS * VECTOR_BYTES + 8 * CHUNK
+    effort = 1 if problem.rows_are_contiguous else 16
+    return schedule_selection(
+        problem, device, best_in_rows, problem.row_count, workspace, problem.last_tie, effort=effort
+    )

@@ -1,0 +1,160 @@
+"""Selecting among and sorting integer keys, stably. Top-k and detection both use these.
+
+Every array of keys must have a vector's worth of readable room after its last entry.
+"""
+
+from typing import NamedTuple
+
+from ...language import Pointer, Value, int32, int64, like, maximum, minimum, routine, rule, select
+from ..vectors import (
+    advanced,
+    bits_of,
+    count_bits,
+    distance,
+    first_lanes,
+    lane_max,
+    lane_min,
+    lane_numbers,
+    lanes_of,
+    last_bit,
+    load,
+    low_bits,
+    lowest,
+    spread,
+    store,
+)
+
+_MOST_TO_COUNT = 96  # Up to here, comparing all pairs beats passes with a fixed cost. Counts must fit an int8.
+HISTOGRAM_BYTES = 4 * 256
+
+
+class Ranked(NamedTuple):
+    """Keys, and the int32 index that goes with each."""
+
+    keys: Pointer
+    indices: Pointer
+
+
+@rule
+def _halfway_up(low: Value, high: Value) -> Value:
+    return (low | high) - ((low ^ high) >> 1)
+
+
+@routine
+def key_range(keys: Pointer, count: int64) -> tuple[Value, Value]:
+    lanes = lanes_of(keys)
+    tail = (count - 1) & -lanes
+    last = load(keys, tail)
+    low = high = select(first_lanes(last, count - tail), last, keys[0])
+    for at in range(0, tail, lanes):
+        low, high = minimum(low, load(keys, at)), maximum(high, load(keys, at))
+    return lane_min(low), lane_max(high)
+
+
+@routine
+def bar_for(keys: Pointer, count: int64, wanted: int64, slack: int64) -> Value:
+    """A key that at least `wanted` keys reach: either the `wanted`-th, or one that at most `slack` more reach.
+
+    It bisects the range, and moves each end to a key that exists, so ties end the search early.
+    """
+    lanes = lanes_of(keys)
+    low, high = key_range(keys, count)
+    reaching = count
+    while low < high and reaching > wanted + slack:
+        middle = _halfway_up(low, high)
+        least_above, most_below = spread(high, keys), spread(low, keys)
+        above = 0
+        for at in range(0, count, lanes):
+            vector = load(keys, at)
+            if at + lanes > count:
+                vector = select(first_lanes(vector, count - at), vector, low)
+            reaches = vector >= middle
+            above += count_bits(bits_of(reaches))
+            least_above = select(reaches, minimum(vector, least_above), least_above)
+            most_below = select(reaches, most_below, maximum(vector, most_below))
+        if above >= wanted:
+            low, reaching = lane_min(least_above), above
+        else:
+            high = lane_max(most_below)
+    return low
+
+
+@routine
+def kth_in_vectors(keys: Pointer, count: int64, k: int64) -> Value:
+    """The k-th highest of a few whole vectors, by comparing all pairs: no branch depends on the data."""
+    best = spread(lowest(keys), keys)
+    for at in range(0, count, lanes_of(keys)):
+        vector = load(keys, at)
+        reached = spread(like(keys, 0), keys)
+        for other in range(count):
+            reached = select(keys[other] >= vector, reached + 1, reached)
+        best = select(reached >= like(keys, k), maximum(best, vector), best)
+    return lane_max(best)
+
+
+@routine
+def keep_best(items: Ranked, count: int64, wanted: int64, slack: int64) -> tuple[int64, Value]:
+    """Drop all but the best `wanted` items and up to `slack` more, in order. Returns how many stay, and their bar."""
+    bar = bar_for(items.keys, count, wanted, slack)
+    ties = wanted + slack
+    for at in range(0, count, lanes_of(items.keys)):
+        ties -= count_bits(bits_of(load(items.keys, at) > bar) & low_bits(count - at))
+    kept = 0
+    for at in range(count):
+        key = items.keys[at]
+        items.keys[kept], items.indices[kept] = key, items.indices[at]
+        ties -= int64(key == bar)
+        kept += int64((key > bar) | ((key == bar) & (ties >= 0)))
+    return kept, bar
+
+
+@routine
+def _sort_by_counting(items: Ranked, count: int64, into: Ranked) -> None:
+    lanes, keys = lanes_of(items.keys), items.keys
+    places = advanced(into.keys, count)
+    for at in range(0, count, lanes):
+        vector, stop = load(keys, at), min(at + lanes, count)
+        ahead, numbers = spread(like(keys, 0), keys), lane_numbers(vector)
+        for other in range(at):
+            ahead = select(keys[other] >= vector, ahead + 1, ahead)
+        for other in range(at, stop):
+            is_earlier = like(keys, other - at) < numbers
+            ahead = select((keys[other] > vector) | ((keys[other] == vector) & is_earlier), ahead + 1, ahead)
+        for other in range(stop, count):
+            ahead = select(keys[other] > vector, ahead + 1, ahead)
+        store(places, 0, ahead)
+        for item in range(at, stop):
+            place = places[item - at]
+            into.keys[place], into.indices[place] = keys[item], items.indices[item]
+
+
+@rule
+def _digit(key: Value, high: Value, shift: int64) -> Value:
+    return int64(distance(key, high)) >> shift & 255
+
+
+@routine
+def sort_best_first(items: Ranked, count: int64, spare: Ranked, histogram: Pointer) -> Ranked:
+    """Returns whichever of `items` and `spare` ends up sorted. Long lists take a radix sort, a byte at a time."""
+    if count <= _MOST_TO_COUNT:
+        _sort_by_counting(items, count, spare)
+        return spare
+    low, high = key_range(items.keys, count)
+    for shift in range(0, last_bit(int64(distance(low, high))) + 1, 8):
+        for digit in range(256):
+            histogram[digit] = 0
+        for at in range(count):
+            histogram[_digit(items.keys[at], high, shift)] += 1
+        if histogram[_digit(items.keys[0], high, shift)] == count:
+            continue
+        place = 0
+        for digit in range(256):
+            place, histogram[digit] = place + histogram[digit], int32(place)
+        for at in range(count):
+            key = items.keys[at]
+            digit = _digit(key, high, shift)
+            place = int64(histogram[digit])
+            histogram[digit] = int32(place + 1)
+            spare.keys[place], spare.indices[place] = key, items.indices[at]
+        items, spare = spare, items
+    return items

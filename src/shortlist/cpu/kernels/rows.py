@@ -1,0 +1,203 @@
+"""What argmax and top-k share: reading strided rows, writing winners, and splitting long rows into pieces."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ...language import Pointer, Table, Value, int8, int32, int64, kernel, length, routine, rule
+from ...ops.selection import Selection
+from ...planning.devices import Device
+from ...planning.schedule import Launch, Schedule, Scratch, ceil_div, flat_table, round_up
+from ...routines.addressing import Winners, locate, pointer_as, store_index
+from ...rules.indices import divide
+from ...rules.order import Order, order_for, order_key
+from ..vectors import VECTOR_BYTES, advanced, lanes_of, load, load_first, store
+from .work import share_of, task_count
+
+CHUNK = 64  # Kernels may load up to this many elements at once.
+MAX_PIECE = 1 << 30  # Indices within a piece are int32.
+
+
+class Rows(NamedTuple):
+    x: Pointer
+    end: int64
+    dims: Table
+    along: Table
+    count: int64
+    n: int64
+    order: Order
+    pieces: int64
+    piece_length: int64
+    piece_stride: int64  # From one piece's winners to the next's.
+    tasks: int64
+
+
+@routine
+def _stage(rows: Rows, base: int64, start: int64, count: int64, staging: Pointer) -> None:
+    done = 0
+    while done < count:
+        source = advanced(rows.x, base + locate(start + done, rows.along)[0])
+        stride = rows.along[1]
+        run = min(count - done, rows.along[0] - divide(start + done, rows.along[0])[1])
+        for at in range(run):
+            staging[done + at] = source[at * stride]
+        done += run
+
+
+@routine
+def next_run(rows: Rows, base: int64, start: int64, count: int64, staging: Pointer) -> tuple[Pointer, int64]:
+    """Up to `count` elements of a row, contiguous, and safe to read on to a multiple of CHUNK.
+
+    They are copied to `staging` only if the row is strided, or for the last few before the end of the array.
+    """
+    if length(rows.along) == 3 and rows.along[1] == 1:
+        if base + start + ((count + CHUNK - 1) & -CHUNK) <= rows.end:
+            return advanced(rows.x, base + start), count
+        if count >= CHUNK:
+            return advanced(rows.x, base + start), count & -CHUNK
+    _stage(rows, base, start, count, staging)
+    return staging, count
+
+
+@routine
+def load_columns(rows: Rows, at: int64) -> Value:
+    """One element from each of a vector's worth of neighbouring rows."""
+    if at + lanes_of(rows.x) <= rows.end:
+        return load(rows.x, at)
+    return load_first(rows.x, at, rows.end - at)
+
+
+@rule
+def piece_of(rows: Rows, unit: int64) -> tuple[int64, int64, int64, int64]:
+    """A unit of work's row (or tile of rows), where it starts and stops along that, and its offset in the winners."""
+    row, piece = divide(unit, rows.pieces)
+    start = piece * rows.piece_length
+    stop = start + rows.piece_length
+    return row, start, stop + (rows.n - stop) * int64(piece == rows.pieces - 1), piece * rows.piece_stride
+
+
+@routine
+def store_winner(rows: Rows, winners: Winners, at: int64, base: int64, index: int64) -> None:
+    store_index(winners, at, index)
+    if winners.has_values != 0:
+        # Keys do not keep the sign of a zero or the bits of a NaN, so the value is read again.
+        winners.values[at] = rows.x[base + locate(index, rows.along)[0]]
+
+
+@routine
+def store_column_winners(
+    rows: Rows, winners: Winners, at: int64, base: int64, start: int64, indices: Pointer, count: int64
+) -> None:
+    """The winners of `count` neighbouring rows, whose `indices` count from `start`."""
+    step = rows.dims[2]
+    done = count & -16 if step == 1 and winners.index_bytes != 2 else 0
+    for column in range(0, done, 16):
+        wide = int64(load(indices, column, 16)) + start
+        if winners.index_bytes == 8:
+            store(pointer_as(winners.indices, int64), at + column, wide)
+        elif winners.index_bytes == 4:
+            store(pointer_as(winners.indices, int32), at + column, wide)
+        else:
+            store(winners.indices, at + column, wide)
+    for column in range(done, count):
+        store_index(winners, at + column * step, start + indices[column])
+    if winners.has_values != 0 and length(rows.along) == 3:
+        first, stride = advanced(rows.x, base + start * rows.along[1]), rows.along[1]
+        for column in range(count):
+            winners.values[at + column * step] = first[indices[column] * stride + column]
+    elif winners.has_values != 0:
+        for column in range(count):
+            store_winner(rows, winners, at + column * step, base + column, start + indices[column])
+
+
+@routine
+def tile_of(rows: Rows, tile: int64, width: int64) -> tuple[int64, int64, int64]:
+    """A tile of neighbouring rows: its offsets in x and in the winners, and how many it has."""
+    columns = rows.dims[0]
+    outer, across = divide(tile, (columns + width - 1) // width)
+    base, at = locate(outer * columns + across * width, rows.dims)
+    return base, at, min(width, columns - across * width)
+
+
+@kernel
+def merge_pieces(
+    task: int64, workspace: Pointer, rows: Rows, k: int64, last_tie: int64, partial: Winners, winners: Winners
+) -> None:
+    """Each piece of a row left its own sorted winners; take the best of their heads k times."""
+    taken, indices = pointer_as(workspace, int64), pointer_as(partial.indices, int64)
+    first, stop = share_of(task, rows.tasks, rows.count)
+    for row in range(first, stop):
+        at = locate(row, rows.dims)[1]
+        for piece in range(rows.pieces):
+            taken[piece] = at + piece * rows.piece_stride
+        for slot in range(k):
+            best, best_key = 0, order_key(partial.values[taken[0]], rows.order)
+            for piece in range(1, rows.pieces):
+                key = order_key(partial.values[taken[piece]], rows.order)
+                if key > best_key or (key == best_key and last_tie != 0):
+                    best, best_key = piece, key
+            store_index(winners, at + slot * winners.slot_stride, indices[taken[best]])
+            if winners.has_values != 0:
+                winners.values[at + slot * winners.slot_stride] = partial.values[taken[best]]
+            taken[best] += winners.slot_stride
+
+
+def schedule_selection(
+    problem: Selection,
+    device: Device,
+    select: Callable[..., None],
+    units: int,
+    workspace_bytes: int,
+    *arguments: Any,
+    effort: int = 1,
+    drawback: str = "",
+) -> Schedule:
+    """Run `select` over `units` rows or tiles of rows, cut into pieces if there are too few for the threads.
+
+    `effort` is how much more an element costs than reading it.
+    """
+    n, k = problem.n, problem.k
+    cost = problem.row_count * (n * problem.dtype.itemsize * effort + 64 * k)
+    wanted = task_count(device, cost, units * max(1, n // (16 * k + 4 * CHUNK)))
+    pieces = 1
+    if units < 2 * device.units and units % device.units and wanted > 1:
+        pieces = min(
+            ceil_div(wanted if k == 1 else device.units, 1 if units < device.units else units),
+            ceil_div(wanted, units) * 2,
+        )
+        pieces = max(1, min(pieces, n // (16 * k + 4 * CHUNK)))
+    piece_length = n if pieces == 1 and n <= MAX_PIECE else min(round_up(n // pieces, CHUNK) - CHUNK, MAX_PIECE)
+    pieces = max(pieces, n // MAX_PIECE)
+    outputs = problem.row_count * k
+    rows = Rows(
+        problem.x,
+        problem.end,
+        flat_table(problem.rows),
+        flat_table(problem.along),
+        units,
+        n,
+        order_for(problem.dtype, largest=problem.largest, nan_wins=problem.nan_wins),
+        pieces,
+        piece_length,
+        outputs,
+        min(wanted, units * pieces),
+    )
+    if pieces == 1:
+        launch = Launch(select, (rows, problem.winners, *arguments), rows.tasks, workspace_bytes=workspace_bytes)
+        return Schedule([launch], drawback=drawback)
+    scratch = Scratch()
+    indices, values = scratch.take(int64, pieces * outputs), scratch.take(problem.x.element, pieces * outputs)
+    partial = Winners(indices.cast(int8), 8, values, True, problem.winners.slot_stride)
+    merging = rows._replace(count=problem.row_count, tasks=task_count(device, 32 * pieces * outputs, problem.row_count))
+    launches = [
+        Launch(select, (rows, partial, *arguments), rows.tasks, workspace_bytes=workspace_bytes),
+        Launch(merge_pieces, (merging, k, problem.last_tie, partial, problem.winners), merging.tasks, 1, 8 * pieces),
+    ]
+    return Schedule(launches, scratch.bytes, drawback=drawback)
+
+
+def column_tiles(problem: Selection, most_bytes: int) -> tuple[int, int]:
+    """The width of a tile of neighbouring rows, in whole vectors and at most `most_bytes`, and the number of tiles."""
+    lanes = VECTOR_BYTES // problem.dtype.itemsize
+    across = ceil_div(problem.columns * problem.dtype.itemsize, max(most_bytes, VECTOR_BYTES))
+    width = round_up(ceil_div(problem.columns, across), lanes)
+    return width, ceil_div(problem.columns, width) * (problem.row_count // problem.columns)

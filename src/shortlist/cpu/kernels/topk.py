@@ -1,0 +1,247 @@
+"""Top-k on the CPU."""
+
+from typing import NamedTuple
+
+from ...language import Pointer, Value, int32, int64, kernel, maximum, minimum, routine, select
+from ...ops.selection import BestK
+from ...planning.devices import Device
+from ...planning.registry import register
+from ...planning.schedule import Refusal, Schedule, power_of_two_from, round_up
+from ...routines.addressing import Winners, locate, pointer_as
+from ...rules.order import Order, order_key
+from ..vectors import (
+    VECTOR_BYTES,
+    advanced,
+    bits_of,
+    count_bits,
+    first_bit,
+    first_lanes,
+    lane_max,
+    lane_numbers,
+    lanes_of,
+    load,
+    load_beside,
+    low_bits,
+    lowest,
+    pointer_like,
+    spread,
+    store,
+)
+from .ranking import HISTOGRAM_BYTES, Ranked, bar_for, keep_best, kth_in_vectors, sort_best_first
+from .rows import (
+    CHUNK,
+    MAX_PIECE,
+    Rows,
+    column_tiles,
+    load_columns,
+    next_run,
+    piece_of,
+    schedule_selection,
+    store_column_winners,
+    store_winner,
+    tile_of,
+)
+from .work import share_of
+
+_BLOCK = 4 * CHUNK
+_MAX_COLUMN_K = 32
+
+
+class Sizes(NamedTuple):
+    k: int64
+    span: int64  # Elements that are bounded and then filtered together, while the cache still holds them.
+    delegates: int64  # A power of two; 0 if every element is a candidate.
+    capacity: int64  # Of the list of candidates.
+
+
+@routine
+def _survey(run: Pointer, count: int64, order: Order, delegates: Pointer, spacing: int64, peaks: Pointer) -> None:
+    """Raise delegate i to the best key at positions i, i + spacing..., and note the peak of each block."""
+    for block in range(0, count, _BLOCK):
+        peak = spread(lowest(run), CHUNK)
+        for at in range(block, min(block + _BLOCK, count), CHUNK):
+            keys = order_key(load(run, at, CHUNK), order)
+            if at + CHUNK > count:
+                keys = select(first_lanes(keys, count - at), keys, lowest(keys))
+            slot = at & spacing - 1
+            store(delegates, slot, maximum(keys, load(delegates, slot, CHUNK)))
+            peak = maximum(peak, keys)
+        peaks[block // _BLOCK] = lane_max(peak)
+
+
+@routine
+def _bar_from(delegates: Pointer, count: int64, k: int64) -> Value:
+    """The delegates stand for different elements, so the k-th best element is at least their k-th best."""
+    lanes = lanes_of(delegates)
+    while count > lanes and count >= 4 * k and count <= CHUNK:
+        count >>= 1
+        for at in range(0, count, lanes):
+            store(delegates, at, maximum(load(delegates, at), load(delegates, at + count)))
+            store(delegates, at + count, spread(lowest(delegates), delegates))
+    if count <= 2 * lanes:
+        return kth_in_vectors(delegates, count, k)
+    return bar_for(delegates, count, k, k >> 2)
+
+
+@routine
+def _gather_candidates(
+    rows: Rows, base: int64, start: int64, stop: int64, sizes: Sizes, found: Ranked, delegates: Pointer
+) -> int64:
+    """List, in index order, elements that include the best k, and seldom many more."""
+    k, order, origin = sizes.k, rows.order, start
+    peaks = advanced(delegates, sizes.delegates)
+    staging = advanced(peaks, sizes.span // _BLOCK + CHUNK)
+    for at in range(0, sizes.delegates, CHUNK):
+        store(delegates, at, spread(lowest(delegates), CHUNK))
+    # What equals the bar is needed only until k such are listed: later ones lose on their index.
+    count, bar, ties = 0, lowest(rows.x), k
+    while start < stop:
+        run, size = next_run(rows, base, start, min(sizes.span, stop - start), staging)
+        _survey(run, size, order, delegates, sizes.delegates, peaks)
+        if size >= CHUNK:
+            bound = _bar_from(delegates, sizes.delegates, k)
+            if bound > bar:
+                bar, ties = bound, k
+        for block in range(0, size, _BLOCK):
+            peak = peaks[block // _BLOCK]
+            if peak < bar or (peak == bar and ties == 0):
+                continue
+            if count + _BLOCK > sizes.capacity:
+                count, bound = keep_best(found, count, k, k >> 2)
+                if bound >= bar:
+                    bar, ties = bound, 0
+            for at in range(block, min(block + _BLOCK, size), CHUNK):
+                keys = order_key(load(run, at, CHUNK), order)
+                hits, equal = bits_of(keys > bar), bits_of(keys == bar) & low_bits(size - at)
+                if count_bits(equal) > ties:
+                    surplus = equal if ties > 0 else 0
+                    for _ in range(ties):
+                        surplus &= surplus - 1
+                    equal = equal ^ surplus if ties > 0 else 0
+                ties -= count_bits(equal)
+                hits = hits & low_bits(size - at) | equal
+                while hits != 0:
+                    hit = at + first_bit(hits)
+                    found.keys[count], found.indices[count] = order_key(run[hit], order), int32(start - origin + hit)
+                    count += 1
+                    hits &= hits - 1
+        start += size
+    return count
+
+
+@routine
+def _list_all(
+    rows: Rows, base: int64, start: int64, stop: int64, span: int64, found: Ranked, staging: Pointer
+) -> int64:
+    count = 0
+    while start + count < stop:
+        run, size = next_run(rows, base, start + count, min(span, stop - start - count), staging)
+        for at in range(0, size, lanes_of(run)):
+            keys = order_key(load(run, at), rows.order)
+            store(found.keys, count + at, keys)
+            store(found.indices, count + at, lane_numbers(int32(keys)) + int32(count + at))
+        count += size
+    return count
+
+
+@kernel
+def top_in_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, sizes: Sizes) -> None:
+    """Bound, filter, finish: one read finds a bar that about k elements reach, and only their blocks are read again.
+
+    The cost does not depend on the order of the data, or on its ties.
+    """
+    k, room = sizes.k, sizes.capacity + 2 * CHUNK
+    histogram = pointer_as(workspace, int32)
+    indices = advanced(histogram, HISTOGRAM_BYTES // 4)
+    keys = pointer_like(advanced(indices, 2 * room), rows.x)
+    found, spare = Ranked(keys, indices), Ranked(advanced(keys, room), advanced(indices, room))
+    first, last = share_of(task, rows.tasks, rows.count * rows.pieces)
+    for unit in range(first, last):
+        row, start, stop, piece_at = piece_of(rows, unit)
+        base, at = locate(row, rows.dims)
+        if sizes.delegates == 0:
+            count = _list_all(rows, base, start, stop, sizes.span, found, advanced(keys, 2 * room))
+        else:
+            count = _gather_candidates(rows, base, start, stop, sizes, found, advanced(keys, 2 * room))
+        if count > k + (k >> 1) + 32:
+            count = keep_best(found, count, k, k >> 3)[0]
+        best = sort_best_first(found, count, spare, histogram)
+        for slot in range(k):
+            # `count` is under k only if another thread changed the array meanwhile.
+            index = start + best.indices[slot] if slot < count else start
+            store_winner(rows, winners, at + piece_at + slot * winners.slot_stride, base, index)
+
+
+@kernel
+def top_in_columns(task: int64, workspace: Pointer, rows: Rows, winners: Winners, k: int64, width: int64) -> None:
+    """Lanes run across neighbouring rows, and each lane inserts into its own sorted list of k."""
+    lanes = lanes_of(rows.x)
+    pitch = width + CHUNK  # Lists a power of two apart would fall in one cache set.
+    best_indices = pointer_as(workspace, int32)
+    best_keys = pointer_like(advanced(best_indices, k * pitch), rows.x)
+    first, last = share_of(task, rows.tasks, rows.count * rows.pieces)
+    for unit in range(first, last):
+        tile, start, stop, piece_at = piece_of(rows, unit)
+        base, at, columns = tile_of(rows, tile, width)
+        for seen in range(stop - start):
+            offset = base + locate(start + seen, rows.along)[0]
+            for column in range(0, columns, lanes):
+                keys = order_key(load_columns(rows, offset + column), rows.order)
+                slot = min(seen, k - 1) * pitch + column
+                displaces = spread(seen < k, keys)
+                if seen >= k:
+                    displaces = keys > load(best_keys, slot)
+                    if seen > 16 * lanes and bits_of(displaces) & low_bits(columns - column) == 0:
+                        continue
+                # From the end of the list up, a slot takes the entry above it, the newcomer, or stays.
+                held_keys, held = load(best_keys, slot), load_beside(best_indices, slot, keys)
+                while slot >= pitch:
+                    above_keys, above = load(best_keys, slot - pitch), load_beside(best_indices, slot - pitch, keys)
+                    passes = keys > above_keys
+                    store(best_keys, slot, select(displaces, minimum(keys, above_keys), held_keys))
+                    store(best_indices, slot, select(passes, above, select(displaces, int32(seen), held)))
+                    held_keys, held, displaces, slot = above_keys, above, passes, slot - pitch
+                store(best_keys, slot, select(displaces, keys, held_keys))
+                store(best_indices, slot, select(displaces, int32(seen), held))
+        for slot in range(k):
+            place = at + piece_at + slot * winners.slot_stride
+            store_column_winners(rows, winners, place, base, start, advanced(best_indices, slot * pitch), columns)
+
+
+@register(BestK, "cpu", list_bytes=(8192, 65536))
+def columns(problem: BestK, device: Device, list_bytes: int = 24576) -> Schedule | Refusal:
+    itemsize, k = problem.dtype.itemsize, problem.k
+    if problem.columns < 2:
+        return Refusal("neighbouring rows do not lie side by side in memory")
+    if k > _MAX_COLUMN_K:
+        return Refusal(f"insertion is for k up to {_MAX_COLUMN_K}, not {k}")
+    width, tiles = column_tiles(problem, min(4096, list_bytes * itemsize // (k * (itemsize + 4))))
+    drawback = ""
+    if problem.rows_are_contiguous and problem.n > 1:
+        drawback = "each row is contiguous too"
+    elif problem.columns < k and problem.columns * itemsize < VECTOR_BYTES:
+        drawback = "most lanes would be idle"
+    workspace = k * (width + CHUNK) * (itemsize + 4)
+    return schedule_selection(
+        problem, device, top_in_columns, tiles, workspace, k, width, effort=2 * k, drawback=drawback
+    )
+
+
+@register(BestK, "cpu", delegates_per_k=(2, 8))
+def rows(problem: BestK, device: Device, delegates_per_k: int = 0) -> Schedule | Refusal:
+    n, k, itemsize = problem.n, problem.k, problem.dtype.itemsize
+    if k > MAX_PIECE // 8:
+        return Refusal(f"k is limited to {MAX_PIECE // 8}")
+    delegates = max(CHUNK, power_of_two_from(k * (delegates_per_k or (2 if k <= 32 or n < 32 * k else 4))))
+    capacity = round_up(min(n, 4 * k + 1024) + _BLOCK, CHUNK)
+    if n <= 32 or n < 2 * k or (delegates > CHUNK and n < delegates):
+        delegates, capacity = 0, round_up(n, CHUNK)
+    span = round_up(
+        min(n, max((512 << 10 if problem.rows_are_contiguous else 64 << 10) // itemsize, 4 * delegates)), _BLOCK
+    )
+    staged = CHUNK if problem.rows_are_contiguous else span
+    room = capacity + 2 * CHUNK
+    workspace = HISTOGRAM_BYTES + 8 * room + itemsize * (2 * room + delegates + span // _BLOCK + staged + 2 * CHUNK)
+    sizes = Sizes(k, span, delegates, capacity)
+    effort = 2 if problem.rows_are_contiguous else 16
+    return schedule_selection(problem, device, top_in_rows, problem.row_count, workspace, sizes, effort=effort)

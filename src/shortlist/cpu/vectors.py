@@ -1,0 +1,165 @@
+"""The vector layer. Vectors take the operators and rules that scalars do; these move and reduce them.
+
+A vector is 64 bytes unless a lane count is given. LLVM maps it to one AVX-512 register, two of AVX2 or four of NEON.
+No load or store assumes alignment. A bit mask is an int64 whose bit i stands for lane i.
+"""
+
+from llvmlite import ir
+
+from ..language import Pointer, Value, boolean, int32, int64, like, minimum, rule, select, uint64
+from .emitter import LANE_NUMBER, Address, Register, builder, call, llvm_type
+
+VECTOR_BYTES = 64
+_BYTE_POINTER = ir.IntType(8).as_pointer()
+
+
+def _suffix(vector: Register) -> str:
+    return f"v{vector.lanes}{'f' if vector.type.kind == 'f' else 'i'}{vector.type.bits}"
+
+
+@rule
+def lanes_of(pointer: Pointer) -> int:
+    return VECTOR_BYTES // pointer.type.bytes
+
+
+@rule
+def advanced(pointer: Pointer, elements: Value) -> Pointer:
+    return Address(pointer.at(elements), pointer.type)
+
+
+@rule
+def pointer_like(pointer: Pointer, model: Value) -> Pointer:
+    """The same address, with the element type of another pointer or of a value."""
+    return pointer.cast(model.type)
+
+
+@rule
+def lowest(model: Value) -> Value:
+    """The least integer of the model's type."""
+    return like(model, model.type.min)
+
+
+@rule
+def spread(value: Value, model: Value) -> Value:
+    """A scalar in as many lanes as the model has: a vector, a pointer or a number."""
+    return value.spread(model if isinstance(model, int) else getattr(model, "lanes", None) or lanes_of(model))
+
+
+@rule
+def lane_numbers(model: Value) -> Value:
+    """0, 1, 2... in a vector like the model."""
+    return Register(llvm_type(model.type, model.lanes)(list(range(model.lanes))), model.type, model.lanes)
+
+
+@rule
+def first_lanes(model: Value, count: Value) -> Value:
+    """True in the first `count` lanes of a vector as long as the model."""
+    return from_bits(low_bits(count), model)
+
+
+@rule
+def load(pointer: Pointer, at: Value, LANES: int = 0) -> Value:
+    lanes = LANES or lanes_of(pointer)
+    return Register(builder().load(pointer.at(at, lanes), align=1), pointer.type, lanes)
+
+
+@rule
+def load_beside(pointer: Pointer, at: Value, model: Value) -> Value:
+    """As many elements as the model has lanes, whatever their size."""
+    return load(pointer, at, model.lanes)
+
+
+@rule
+def store(pointer: Pointer, at: Value, vector: Value) -> None:
+    builder().store(like(pointer, vector).value, pointer.at(at, vector.lanes), align=1)
+
+
+@rule
+def load_first(pointer: Pointer, at: Value, count: Value, LANES: int = 0) -> Value:
+    """Touches only `count` elements, and leaves zeros in the other lanes. Slow on some processors: use it at edges."""
+    zeros = like(pointer, 0).spread(LANES or lanes_of(pointer))
+    arguments = pointer.at(at, zeros.lanes), LANE_NUMBER(1), first_lanes(zeros, count).value, zeros.value
+    return Register(
+        call(f"llvm.masked.load.{_suffix(zeros)}.p0", zeros.value.type, *arguments), zeros.type, zeros.lanes
+    )
+
+
+@rule
+def bits_of(mask: Value) -> Value:
+    packed = builder().bitcast(mask.value, ir.IntType(mask.lanes))
+    return Register(builder().zext(packed, llvm_type(int64)), int64)
+
+
+@rule
+def from_bits(bits: Value, model: Value) -> Value:
+    packed = builder().trunc(bits.value, ir.IntType(model.lanes))
+    return Register(builder().bitcast(packed, llvm_type(boolean, model.lanes)), boolean, model.lanes)
+
+
+@rule
+def low_bits(count: Value) -> Value:
+    """A mask of the first `count` lanes; `count` may exceed 64, but is not negative."""
+    count = int64(count)
+    return select(count >= 64, -1, (int64(1) << minimum(count, 63)) - 1)
+
+
+@rule
+def first_bit(bits: Value) -> Value:
+    return Register(builder().cttz(bits.value, ir.IntType(1)(0)), int64)
+
+
+@rule
+def last_bit(bits: Value) -> Value:
+    return 63 - Register(builder().ctlz(bits.value, ir.IntType(1)(0)), int64)
+
+
+@rule
+def count_bits(bits: Value) -> Value:
+    return Register(builder().ctpop(bits.value), int64)
+
+
+def _reduce(name: str, vector: Value) -> Value:
+    return Register(
+        call(f"llvm.vector.reduce.{name}.{_suffix(vector)}", llvm_type(vector.type), vector.value), vector.type
+    )
+
+
+@rule
+def lane_max(integers: Value) -> Value:
+    return _reduce("smax", integers)
+
+
+@rule
+def lane_min(integers: Value) -> Value:
+    return _reduce("smin", integers)
+
+
+@rule
+def lane_sum(integers: Value) -> Value:
+    return _reduce("add", integers)
+
+
+@rule
+def lane(vector: Value, index: Value) -> Value:
+    return Register(builder().extract_element(vector.value, int32(index).value), vector.type)
+
+
+@rule
+def reversed_units(vector: Value, UNIT: int) -> Value:
+    """The last whole runs of UNIT lanes, in reverse order, moved to the front."""
+    starts = range(vector.lanes - UNIT, -1, -UNIT)
+    order = [start + inside for start in starts for inside in range(UNIT)]
+    return vector.shuffled(order + [0] * (vector.lanes - len(order)))
+
+
+@rule
+def prefetch(pointer: Pointer, at: Value) -> None:
+    """Start to fetch a cache line. Any address is safe."""
+    address = builder().bitcast(pointer.at(at), _BYTE_POINTER)
+    call("llvm.prefetch.p0", ir.VoidType(), address, LANE_NUMBER(0), LANE_NUMBER(3), LANE_NUMBER(1))
+
+
+@rule
+def distance(low: Value, high: Value) -> Value:
+    """`high - low` as a uint64, which cannot overflow."""
+    return uint64(int64(high)) - uint64(int64(low))

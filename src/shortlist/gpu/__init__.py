@@ -1,0 +1,1 @@
+"""The GPU back ends: kernels written once in Python, lowered to CUDA C and OpenCL C."""

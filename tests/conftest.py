@@ -1,0 +1,31 @@
+import importlib.util
+
+import pytest
+from backends import backend
+
+BACKENDS = ("cpu", "opencl", "cuda")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--workloads", help="a folder of real model outputs; without it, the tests on them are skipped")
+    parser.addoption("--backends", default=",".join(BACKENDS), help="the back ends to test, separated by commas")
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", metafunc.config.getoption("backends").split(","), indirect=True)
+
+
+@pytest.fixture
+def device(request):
+    return backend(request.param)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def limits_of_a_small_gpu():
+    """PoCL offers a megabyte of local memory and groups of 4096, which would hide what real GPUs refuse."""
+    with pytest.MonkeyPatch.context() as patch:
+        if importlib.util.find_spec("pyopencl") and importlib.util.find_spec("shortlist.gpu.opencl"):
+            patch.setattr("shortlist.gpu.opencl.MAX_LOCAL_BYTES", 32 << 10)
+            patch.setattr("shortlist.gpu.opencl.MAX_GROUP_SIZE", 256)
+        yield
