@@ -27,6 +27,7 @@ def spanned_memory(array):
 
 class Backend:
     name = device = "cpu"
+    compiles_slowly = False  # If so, tests keep to a few kernel variants.
 
     def put(self, array):
         return array
@@ -70,6 +71,7 @@ class OpenCL(Backend):
         chosen = max(all_devices(), key=lambda device: bool(device.type & cl.device_type.GPU))
         self.device = f"opencl:{all_devices().index(chosen)}"
         self.queue = cl.CommandQueue(cl.Context([chosen]))
+        self.compiles_slowly = not chosen.type & cl.device_type.GPU
 
     def put(self, array):
         if not array.size:

@@ -3,12 +3,15 @@ import importlib.util
 import pytest
 from backends import backend
 
+import shortlist as sl
+
 BACKENDS = ("cpu", "opencl", "cuda")
 
 
 def pytest_addoption(parser):
     parser.addoption("--workloads", help="a folder of real model outputs; without it, the tests on them are skipped")
     parser.addoption("--backends", default=",".join(BACKENDS), help="the back ends to test, separated by commas")
+    parser.addoption("--fuzz-cases", type=int, help="how many cases each fuzzer runs on each back end; default: a few")
 
 
 def pytest_generate_tests(metafunc):
@@ -19,6 +22,15 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def device(request):
     return backend(request.param)
+
+
+@pytest.fixture
+def set_threads(monkeypatch):
+    """`sl.set_num_threads`, undone after the test."""
+    before = sl.get_num_threads()
+    monkeypatch.setattr("shortlist.threads._chosen", None)
+    yield sl.set_num_threads
+    sl.set_num_threads(before)
 
 
 @pytest.fixture(scope="session", autouse=True)
