@@ -235,6 +235,13 @@ class TestSelection:
             shell.table(f"{operator.__name__} x.npy {flag} --ties {ties} --index-dtype uint16 --indices indices.npy")
             assert_array_equal(np.load("indices.npy"), operator(x, axis, ties=ties, index_dtype="uint16"), strict=True)
 
+    def test_a_label_map_of_many_pixels(self, shell):
+        x = uniform(5, 100, 200)
+        np.save("x.npy", x)
+        shell.table("argmax x.npy --axis 0 --index-dtype uint8 --indices labels.npy --values best.npy")
+        assert_array_equal(np.load("labels.npy"), x.argmax(0).astype(np.uint8), strict=True)
+        assert_array_equal(np.load("best.npy"), x.max(0), strict=True)
+
     def test_a_big_endian_file_is_read_on_each_device(self, shell, device):
         x = uniform(3, 50)
         np.save("x.npy", x.astype(">f4"))

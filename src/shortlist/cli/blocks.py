@@ -58,7 +58,8 @@ def _regions(shape: Sequence[int], block: Sequence[int]) -> Iterator[Region]:
 def _winners(data: np.ndarray, part: Region, row_shape: tuple[int, ...], pick: Pick) -> sl.TopK:
     split = data.ndim - len(part)
     positions = pick(data, tuple(range(split, data.ndim)))
-    within = np.unravel_index(positions, data.shape[split:])
+    # Flattened, because NumPy 2.4's unravel_index gives wrong results for a large array whose last axis has length 1.
+    within = [flat.reshape(positions.shape) for flat in np.unravel_index(positions.ravel(), data.shape[split:])]
     rows = np.indices(positions.shape, sparse=True)[:-1]
     in_row = [coordinate + cut.start for coordinate, cut in zip(within, part, strict=True)]
     return sl.TopK(data[(*rows, *within)], np.ravel_multi_index(in_row, row_shape))

@@ -51,4 +51,5 @@ def _corners(found: dict[str, Any]) -> tuple[float, float, float, float]:
 
 
 def _colour(found: dict[str, Any]) -> tuple[int, ...]:
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(found["class"] * _GOLDEN_RATIO % 1, 0.6, 1))
+    hue = (0.5 + found["class"] * _GOLDEN_RATIO) % 1
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.6, 1))

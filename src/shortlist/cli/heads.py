@@ -78,18 +78,18 @@ def read_inputs(args: argparse.Namespace) -> Arrays:
     roles = head.roles + head.optional_roles
     if unknown := names.keys() - roles:
         raise UsageError(f"--array: the arrays of --head {args.head} are {', '.join(roles)}, got {min(unknown)!r}")
+    hint = f"; for a raw head, state its layout with --head {'|'.join(list(HEADS)[1:])}" * (args.head == "plain")
     if len(args.files) == 1 and len(stored := array_names(args.files[0]) or ()) > 1:
         wanted = [role for role in roles if role in head.roles or role in names or role in stored]
         sources = {role: (args.files[0], names.get(role, role)) for role in wanted}
     elif len(args.files) == len(head.roles) and names.keys() <= set(head.roles):
         sources = {role: (path, names.get(role)) for role, path in zip(head.roles, args.files, strict=True)}
     else:
-        hint = f"; for a raw head, state its layout with --head {'|'.join(list(HEADS)[1:])}" * (args.head == "plain")
         raise UsageError(
             f"--head {args.head} takes one .npz file with all its arrays, "
             f"or one file each for {', '.join(head.roles)}{hint}"
         )
-    arrays = {role: read_array(path, name, f"--array {role}=NAME") for role, (path, name) in sources.items()}
+    arrays = {role: read_array(path, name, f"--array {role}=NAME{hint}") for role, (path, name) in sources.items()}
     if all(arrays[role].ndim == 2 for role in head.roles):
         return {role: array if role in _SHARED_BY_IMAGES else array[None] for role, array in arrays.items()}
     return arrays
