@@ -1,5 +1,6 @@
 """Moves NumPy arrays to each back end and back, keeping their strides and offsets."""
 
+import ctypes
 import functools
 import os
 
@@ -16,12 +17,12 @@ HOW_TO_GET_OPENCL = (
 
 
 def spanned_memory(array):
-    """The bytes that a view spans, from a 16-byte boundary, and the view's offset in them."""
+    """The bytes that a view spans, gaps included, from a 16-byte boundary, and the view's offset in them."""
     low, high = np.lib.array_utils.byte_bounds(array)
     offset = array.ctypes.data - low + low % 16
     memory = np.zeros(high - low + low % 16, np.uint8)
-    raw = f"V{array.itemsize}"
-    np.ndarray(array.shape, raw, memory, offset, array.strides)[...] = array.view(raw)
+    if array.size:
+        ctypes.memmove(memory.ctypes.data + low % 16, low, high - low)
     return memory, offset
 
 

@@ -1,0 +1,99 @@
+"""Every registered gather kernel, exactly against the oracle, for every size of unit."""
+
+import numpy as np
+import pytest
+from every_kernel import candidates, check_every_kernel
+from patterns import DTYPES, INTEGERS, any_bits, skip_if_slow_to_compile
+
+import shortlist as sl
+
+ONE_OF_EACH_SIZE = ["uint8", "float16", "float32", "int64"]
+WIDTHS = [*range(1, 19), 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 1000, 2047, 2048, 2049]
+
+
+@pytest.fixture
+def rng(set_threads):
+    set_threads(3)
+    return np.random.default_rng(0)
+
+
+def check(device, op, *args, **options):
+    return check_every_kernel(device, op, *args, variants=not device.compiles_slowly, **options)
+
+
+@pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
+def test_index_select_of_rows_and_columns_of_every_width(device, rng, dtype):
+    skip_if_slow_to_compile(device, dtype)
+    for width in WIDTHS:
+        x = any_bits(rng, (7, width), dtype)
+        check(device, sl.index_select, x, rng.integers(-7, 7, 11), axis=0)
+        check(device, sl.index_select, x, rng.integers(-width, width, width + 1), axis=1)
+
+
+@pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
+def test_take_along_axis_of_every_width(device, rng, dtype):
+    skip_if_slow_to_compile(device, dtype)
+    for width in WIDTHS:
+        x = any_bits(rng, (5, width), dtype)
+        check(device, sl.take_along_axis, x, rng.integers(-width, width, (5, width + 2)), axis=1)
+        check(device, sl.take_along_axis, x, rng.integers(-5, 5, (3, width)), axis=0)
+
+
+@pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
+def test_flip_of_every_width(device, rng, dtype):
+    skip_if_slow_to_compile(device, dtype)
+    for width in WIDTHS:
+        for axis in (0, 1, None):
+            check(device, sl.flip, any_bits(rng, (3, width), dtype), axis)
+
+
+def test_flip_of_pixels_of_every_size(device, rng):
+    for channels in (3, 4) if device.compiles_slowly else range(1, 19):
+        for width in (2, 21, 22, 43, 64, 131):
+            check(device, sl.flip, any_bits(rng, (2, width, channels), "uint8"), 1)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_gathers_large_enough_to_be_shared_out(device, rng, dtype):
+    skip_if_slow_to_compile(device, dtype)
+    wide, tall = any_bits(rng, (3, 200_003), dtype), any_bits(rng, (50_001, 5), dtype)
+    for x in (wide, tall):
+        for axis, n in enumerate(x.shape):
+            check(device, sl.index_select, x, rng.integers(-n, n, n + 1), axis=axis)
+            check(device, sl.take_along_axis, x, rng.integers(-n, n, x.shape), axis=axis)
+            check(device, sl.flip, x, axis)
+    check(device, sl.index_select, wide, np.array([1]), axis=0)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_gathers_keep_every_bit_of_every_dtype(device, rng, dtype):
+    skip_if_slow_to_compile(device, dtype, ONE_OF_EACH_SIZE)
+    x = any_bits(rng, (9, 71), dtype)
+    check(device, sl.index_select, x, rng.integers(-71, 71, 40), axis=1)
+    check(device, sl.take_along_axis, x, rng.integers(-71, 71, (9, 40)), axis=1)
+    check(device, sl.flip, x, 1)
+
+
+@pytest.mark.parametrize("index_dtype", INTEGERS)
+def test_every_index_dtype_in_every_mode(device, rng, index_dtype):
+    skip_if_slow_to_compile(device, index_dtype, ["int64", "uint64", "int8"])
+    limits = np.iinfo(index_dtype)
+    for n in (1, 7, 300):  # The last is more than a byte can count.
+        x = any_bits(rng, (3, n), "float32")
+        near = [index for index in range(-2 * n - 1, 2 * n + 2) if limits.min <= index <= limits.max]
+        valid = np.array([index for index in near if -n <= index < n], index_dtype)
+        wild = np.array([*near, limits.min, limits.max, *any_bits(rng, 50, index_dtype).tolist()], index_dtype)
+        for mode, indices in (("raise", valid), ("clip", wild), ("wrap", wild)):
+            check(device, sl.index_select, x, indices, axis=1, mode=mode)
+            check(device, sl.take_along_axis, x, np.stack([indices] * 3), axis=1, mode=mode)
+
+
+def test_plain_gathers_reach_every_registered_kernel(device, rng):
+    reached = set()
+    for shape in ((7, 3), (7, 1000), (1000, 7)):
+        x = any_bits(rng, shape, "float32")
+        for axis, n in enumerate(shape):
+            reached |= check(device, sl.index_select, x, rng.integers(-n, n, n + 1), axis=axis)
+            reached |= check(device, sl.take_along_axis, x, rng.integers(-n, n, shape), axis=axis)
+            reached |= check(device, sl.flip, x, axis)
+    assert reached == candidates(device, sl.flip, variants=not device.compiles_slowly).keys()

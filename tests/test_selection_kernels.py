@@ -1,0 +1,171 @@
+"""Every registered argmax and top-k kernel, exactly against the oracle, across every boundary."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from every_kernel import candidates, check_every_kernel, fitting_plans
+from patterns import DTYPES, PATTERNS, batches_of_every_pattern, skip_if_slow_to_compile
+
+import shortlist as sl
+
+
+def by_rows(x):
+    return x, 1
+
+
+def by_columns(x):
+    return np.ascontiguousarray(x.T), 0
+
+
+def _within(x, shape, window):
+    """`x` as a view into an array of other values, which a kernel that reads the gaps would pick up."""
+    view = np.resize(x[::-1], shape)[window]
+    view[...] = x
+    return view
+
+
+def padded(x):
+    """Rows that start at every alignment."""
+    return _within(x, (len(x), x.shape[1] + 3), np.s_[:, 1:-2]), 1
+
+
+def strided(x):
+    return _within(x, (len(x), 2 * x.shape[1]), np.s_[:, ::2]), 1
+
+
+def two_axes(x):
+    """Axes that cannot be merged, around the rows."""
+    return np.ascontiguousarray(x.reshape(len(x), 3, -1).transpose(1, 0, 2)), (0, 2)
+
+
+class Case(NamedTuple):
+    rows: int
+    n: int
+    k: int = 1
+    storage: object = by_rows
+
+
+def around(*boundaries):
+    return [boundary + step for boundary in boundaries for step in (-1, 0, 1)]
+
+
+ALL = len(PATTERNS)
+EVERY_SHORT_LENGTH = range(1, 132)  # Past two vectors of the narrowest items, and four sub-groups.
+BOUNDARIES = [1, 2, 3, *around(8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)]
+
+
+def sweep(lengths, ks):
+    return [Case(ALL, n, min(n, k), storage) for n in lengths for k in ks for storage in (by_rows, by_columns)]
+
+
+def shared_families(k):
+    return {
+        "row_counts": [Case(rows, 37, k, storage) for rows in BOUNDARIES[:-3] for storage in (by_rows, by_columns)],
+        "views": [Case(ALL + 1, n, k, storage) for n in (6, 66, 321, 4101) for storage in (padded, strided, two_axes)],
+        "long_rows": [
+            Case(1, 70_001, k),
+            Case(3, 33_000, k, padded),
+            Case(2, 20_001, k, strided),
+            Case(5, 20_001, k, by_columns),
+            Case(1, 30_003, k, two_axes),
+        ],
+    }
+
+
+ARGMAX_FAMILIES = {"boundaries": sweep(BOUNDARIES, [1]), **shared_families(1)}
+TOPK_FAMILIES = {
+    "boundaries": sweep(BOUNDARIES, [5]),
+    **shared_families(5),
+    "sizes_of_k": sweep([300], [1, 2, 3, 4, *around(8, 16, 32, 64, 128, 256)]),
+    "k_near_n": [Case(ALL, n, k) for n in (2, 33, 257, 1025, 5000) for k in (n // 2, n - 1, n)],
+    "large_k": [*(Case(4, 9001, k) for k in (100, *around(1024), 2049, 4097)), Case(2, 40_000, 1000)],
+}
+# These take longer, so they run in one dtype of each item size.
+ARGMAX_EXHAUSTIVE = [*sweep(EVERY_SHORT_LENGTH, [1]), Case(1, 600_001)]
+TOPK_EXHAUSTIVE = [*sweep(EVERY_SHORT_LENGTH, [3]), Case(1, 300_001, 50), Case(1, 70_000, 70_000)]
+ONE_OF_EACH_SIZE = ["int8", "bfloat16", "float32", "int64"]
+
+
+@pytest.fixture(autouse=True)
+def three_threads(set_threads):
+    """So that long rows are split, unevenly, on any machine."""
+    set_threads(3)
+
+
+def inputs_of(cases, dtype):
+    rng = np.random.default_rng(0)
+    for case in cases:
+        for batch in batches_of_every_pattern(rng, case.rows, case.n, dtype):
+            yield case, *case.storage(batch)
+
+
+def check_argmax(device, cases, dtype):
+    for _, x, axis in inputs_of(cases, dtype):
+        for op, ties in [(op, ties) for op in (sl.argmax, sl.argmin) for ties in ("first", "last")]:
+            check_every_kernel(device, op, x, axis=axis, ties=ties, variants=wants_variants(device, dtype))
+
+
+def check_topk(device, cases, dtype):
+    for case, x, axis in inputs_of(cases, dtype):
+        for largest in (True, False):
+            check_every_kernel(
+                device, sl.topk, x, case.k, axis=axis, largest=largest, variants=wants_variants(device, dtype)
+            )
+
+
+def wants_variants(device, dtype):
+    return dtype in ONE_OF_EACH_SIZE if device.name == "cpu" else dtype == "float32" and not device.compiles_slowly
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("family", ARGMAX_FAMILIES)
+def test_every_argmax_kernel_matches_the_oracle(device, family, dtype):
+    skip_if_slow_to_compile(device, dtype)
+    check_argmax(device, ARGMAX_FAMILIES[family], dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("family", TOPK_FAMILIES)
+def test_every_topk_kernel_matches_the_oracle(device, family, dtype):
+    skip_if_slow_to_compile(device, dtype)
+    check_topk(device, TOPK_FAMILIES[family], dtype)
+
+
+@pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
+def test_every_argmax_kernel_at_every_short_length_and_a_very_long_one(device, dtype):
+    skip_if_slow_to_compile(device, dtype)
+    check_argmax(device, ARGMAX_EXHAUSTIVE, dtype)
+
+
+@pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
+def test_every_topk_kernel_at_every_short_length_and_a_very_long_one(device, dtype):
+    skip_if_slow_to_compile(device, dtype)
+    check_topk(device, TOPK_EXHAUSTIVE, dtype)
+
+
+@pytest.mark.parametrize(
+    ("op", "families"), [(sl.argmax, ARGMAX_FAMILIES), (sl.topk, TOPK_FAMILIES)], ids=["argmax", "topk"]
+)
+def test_the_cases_reach_every_registered_kernel(device, op, families):
+    variants, reached = wants_variants(device, "float32"), set()
+    for case in (case for cases in families.values() for case in cases):
+        x, axis = case.storage(np.zeros((case.rows, case.n), np.float32))
+        k = [case.k] if op is sl.topk else []
+        reached |= fitting_plans(device, op, device.put(x), *k, axis=axis, variants=variants).keys()
+    assert reached == candidates(device, op, variants).keys()
+
+
+@pytest.mark.parametrize("op", [sl.argmax, sl.topk], ids=["argmax", "topk"])
+def test_one_long_row_is_shared_out(device, op):
+    plan = sl.plan(op, sl.Spec((1, 600_001), "float32", device.device), *[5] * (op is sl.topk), axis=1)
+    assert plan.describe()["kernel"]["launches"][0]["groups"] > 1
+
+
+@pytest.mark.parametrize("storage", [by_rows, by_columns])
+def test_every_kernel_writes_every_index_dtype(device, storage):
+    for case, x, axis in inputs_of([Case(37, 256, 5, storage), Case(ALL, 33_000, 5, storage)], "float32"):
+        for index_dtype in ("int32", "uint32", "uint16", "uint8")[: 4 if case.n <= 256 else 3]:
+            check_every_kernel(device, sl.argmax, x, axis=axis, index_dtype=index_dtype, variants=False)
+        for index_dtype in ("int32", "uint32"):
+            check_every_kernel(device, sl.topk, x, case.k, axis=axis, index_dtype=index_dtype, variants=False)
