@@ -1,6 +1,6 @@
 PYTHON ?= python3
 PYTEST_ARGS ?= -n 2
-CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+CONDA_TOOL ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
 
 BIN := .venv/bin
 POCL_VENDORS := .pocl/etc/OpenCL/vendors
@@ -12,7 +12,7 @@ demo: .venv/has-picture
 
 # The OpenCL kernels are tested on PoCL 7 where it can be had, because PoCL 3 miscompiles some of them.
 # Otherwise the tests take the machine's own OpenCL, or skip and say how to get one.
-test: .venv/has-test $(if $(CONDA),.pocl/complete)
+test: .venv/has-test $(if $(CONDA_TOOL),.pocl/complete)
 	if [ -f .pocl/complete ]; then export OCL_ICD_VENDORS="$(CURDIR)/$(POCL_VENDORS)"; fi; \
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
@@ -34,5 +34,5 @@ $(BIN)/pip:
 
 .pocl/complete:
 	rm -rf .pocl
-	"$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.pocl" --override-channels --channel conda-forge "pocl=7"
+	"$(CONDA_TOOL)" create --yes --quiet --prefix "$(CURDIR)/.pocl" --override-channels --channel conda-forge "pocl=7"
 	@touch $@
