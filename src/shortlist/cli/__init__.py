@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
         return PIPE_CLOSED
-    except (OSError, ValueError, TypeError, IndexError, ImportError, MemoryError, RuntimeError) as error:
+    except (OSError, ValueError, TypeError, IndexError, ImportError, MemoryError, OverflowError, RuntimeError) as error:
         names_file = isinstance(error, OSError) and error.filename
         message = f"{error.filename}: {error.strerror}" if names_file else str(error)  # type: ignore[union-attr]
         print("shortlist:", *(message or type(error).__name__).split("\n"), file=sys.stderr)

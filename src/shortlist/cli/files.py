@@ -33,6 +33,8 @@ def _blaming(source: object) -> Iterator[None]:
         raise ValueError(f"{source} {error}") from None
     except _DAMAGE as error:
         raise ValueError(f"{source} is truncated or damaged ({error})") from None
+    except OSError as error:
+        raise ValueError(f"{source} cannot be read ({error})") from None
 
 
 def array_names(path: Path) -> list[str] | None:
