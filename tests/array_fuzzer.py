@@ -1,7 +1,7 @@
 """Differential fuzzing of argmax, top-k and the gathers against their oracles, between guards.
 
 The suite runs a few cases; `pytest tests/test_array_fuzz.py --fuzz-cases 100000` runs many. A case depends only on
-its seed and number. Touching a guard page kills the process, so to find such a case, run this file, which names each
+its kind, seed and number. Touching a guard page kills the process, so to find such a case, run this file, which names each
 one first: `python tests/array_fuzzer.py --seed 0 --first 0 --cases 1000`.
 """
 
@@ -26,8 +26,8 @@ _MAX_OUTPUT = 1 << 20
 class Draw:
     """The random choices of one case."""
 
-    def __init__(self, device, seed, number):
-        self.rng = np.random.default_rng([seed, number])
+    def __init__(self, device, *seeds):
+        self.rng = np.random.default_rng(seeds)
         self.device = device
 
     def pick(self, *choices):
@@ -157,7 +157,7 @@ MAKERS = {maker.__name__[1:]: maker for maker in (_best_index, _topk, _index_sel
 
 
 def run_case(device, kind, seed, number, announce=None):
-    draw, case = Draw(device, seed, number), None
+    draw, case = Draw(device, list(MAKERS).index(kind), seed, number), None
     while not case:
         case = MAKERS[kind](draw)
     op, inputs, options = case

@@ -100,8 +100,9 @@ def test_what_is_no_array_on_the_same_device_is_refused(call, device):
 
 
 def test_an_out_whose_elements_share_memory_is_refused(call, device):
-    repeated = np.lib.stride_tricks.as_strided(np.zeros(1, np.int64), call.last.shape, [0] * call.last.ndim)
-    call.assert_refuses(device.put(repeated), ValueError, "be contiguous")
+    for stride in (0, 8) if call.last.squeeze().ndim > 1 else (0,):
+        shared = np.lib.stride_tricks.as_strided(np.zeros(16, np.int64), call.last.shape, [stride] * call.last.ndim)
+        call.assert_refuses(device.put(shared), ValueError, "(be contiguous|not overlap)")
 
 
 @pytest.mark.parametrize("position", [0, -1])
