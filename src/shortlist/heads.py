@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .integrations.tracing import is_traced, traced
 from .ops.checks import height_and_width, integer, limit, positive
 from .ops.detect import box_field, columns_of, detect, four_numbers, score_shape, table_field
 from .ops.detect_options import Settings, checked_input, describe_detection, parse_options, unquantized
@@ -96,12 +97,16 @@ def _yolo(operator: Operator, head: Any, num_classes: Any, options: dict[str, An
 @plannable
 def yolov5(head: Any, *, num_classes: int | None = None, **options: Any) -> Detections:
     """`head` is [B, N, 5 + C]: cx, cy, w, h, objectness and class scores. Give `num_classes` if more columns follow."""
+    if is_traced(head):
+        return traced("yolov5", head, num_classes, options)
     return _yolo(YOLOV5, head, num_classes, options)
 
 
 @plannable
 def yolov8(head: Any, *, num_classes: int | None = None, **options: Any) -> Detections:
     """`head` is [B, 4 + C, N]: cx, cy, w, h and class scores, as in YOLO11 too. Give `num_classes` if more follow."""
+    if is_traced(head):
+        return traced("yolov8", head, num_classes, options)
     return _yolo(YOLOV8, head, num_classes, options)
 
 
@@ -125,6 +130,8 @@ def yolox(head: Any, input_size: Any, *, strides: Any = (8, 16, 32), **options: 
 
     `input_size` is the network's (height, width).
     """
+    if is_traced(head):
+        return traced("yolox", head, input_size, strides, options)
     _refuse_box_format("yolox", options)
     if not np.iterable(strides):
         raise TypeError(f"yolox: strides must be a sequence of integers, got {strides!r}")
@@ -149,6 +156,8 @@ def detr(logits: Any, boxes: Any, **options: Any) -> Detections:
 
     There is no NMS unless `iou_threshold` is given.
     """
+    if is_traced(logits):
+        return traced("detr", logits, boxes, options)
     settings, scalars = _parse("detr", lambda: columns_of(logits), _DETR, options)
     arrays, quantizations = zip(unquantized("detr", "logits", logits), unquantized("detr", "boxes", boxes), strict=True)
     return call(DETR, arrays, (settings, *quantizations), scalars)
@@ -197,6 +206,8 @@ def tflite_ssd(
     classes count from 0 without the background, and a score equal to the threshold passes.
     """
     op = "tflite_ssd"
+    if is_traced(encodings):
+        return traced(op, encodings, scores, anchors, scales, options)
     _refuse_box_format(op, options)
     has_background = options.get("background", 0) == 0
     settings, scalars = _parse(

@@ -2,6 +2,7 @@
 
 An adapter module has `signature(array)`, which is on the path of every call. It returns a hashable tuple: a function
 `inspect`, the shape (or None), and whatever else decides a plan. `inspect(*the rest)` returns an Operand or a Detour.
+If subclasses need different functions, the module also has `signature_for(type)`.
 """
 
 import importlib
@@ -22,17 +23,22 @@ _ADAPTERS = (
     ("torch", "Tensor", "torch"),
     ("cupy", "ndarray", "cupy"),
     ("pyopencl.array", "Array", "pyopencl"),
+    ("jax", "Array", "jax"),
+    ("jax.core", "Tracer", "jax"),
+    ("dask.array", "Array", "dask"),
+    (f"{__name__}.capsule", "View", "views"),
 )
 
 
 class _Signatures(dict[type, Callable[[Any], Any]]):
     def __missing__(self, array_type: type) -> Callable[[Any], Any]:
-        adapter = "sequences"
+        adapter = "dlpack" if hasattr(array_type, "__dlpack__") else "sequences"
         for module, name, candidate in _ADAPTERS:
             if issubclass(array_type, getattr(sys.modules.get(module), name, ())):
                 adapter = candidate
                 break
-        self[array_type] = importlib.import_module(f"{__name__}.{adapter}").signature
+        found = importlib.import_module(f"{__name__}.{adapter}")
+        self[array_type] = found.signature_for(array_type) if hasattr(found, "signature_for") else found.signature
         return self[array_type]
 
 
@@ -48,10 +54,15 @@ def operand_of(key: Any, operator: str, argument: str) -> Operand | Detour | Non
     try:
         return key and key[0](*key[1:])
     except UnsupportedError as error:
-        raise TypeError(f"{operator}: {argument} {error}") from None
+        raise error.naming(operator, argument) from None
 
 
 def to_host(array: Any, operator: str, argument: str) -> np.ndarray:
     """A small array of settings as a NumPy array. On a GPU this waits for the device."""
     operand = operand_of(signature(array), operator, argument)
+    if isinstance(operand, Detour) and operand.convert:
+        try:
+            return to_host(operand.convert(array, None), operator, argument)
+        except UnsupportedError as error:
+            raise error.naming(operator, argument) from None
     return operand.library.to_host(array) if isinstance(operand, Operand) and operand.library else np.asarray(array)

@@ -73,24 +73,54 @@ class Detour(NamedTuple):
     # (request, an Operand, Detour or None for each input, a function that runs a request) -> result
     handle: Callable[[Any, list[Any], Callable[[Any], Any]], Any]
     stage: int  # When a call has several, the lowest goes first.
-    # For plans: (request, the same list) -> the request with arrays that kernels can read.
-    readable: Callable[[Any, list[Any]], Any] | None = None
+    # (array, the first input's library if it has one) -> an array that is nearer to what kernels can read.
+    convert: Callable[[Any, Library | None], Any] | None = None
+    follows_first: bool = False  # Whether `convert` needs that library.
 
+    @property
+    def readable(self) -> Callable[[Any, list[Any]], Any] | None:
+        """(request, its operands) -> the request with such arrays converted. None if they cannot be."""
+        return self.converted if self.convert else None
 
-def converting(convert: Callable[[Any, Library | None], Any], stage: int) -> Detour:
-    """A detour that replaces each such array by `convert(array, the first input's library, if it has one)`."""
-
-    def readable(request: Any, operands: list[Any]) -> Any:
+    def converted(self, request: Any, operands: list[Any]) -> Any:
+        assert self.convert
         home = operands[0].library if isinstance(operands[0], Operand) else None
-        pairs = zip(request.arrays, operands, strict=True)
-        return request._replace(arrays=tuple(convert(a, home) if operand is detour else a for a, operand in pairs))
+        arrays = list(request.arrays)
+        for position, operand in enumerate(operands):
+            if operand is self:
+                try:
+                    arrays[position] = self.convert(arrays[position], home)
+                except UnsupportedError as error:
+                    raise error.naming(request.operator.name, request.operator.inputs[position]) from None
+                if position == 0 and self.follows_first:
+                    break  # The others are converted next, when there is a home.
+        return request._replace(arrays=tuple(arrays))
 
-    detour = Detour(lambda request, operands, run: run(readable(request, operands)), stage, readable)
+
+def converting(convert: Callable[[Any, Library | None], Any], stage: int, follows_first: bool = False) -> Detour:
+    """A detour that only converts its arrays."""
+
+    def handle(request: Any, operands: list[Any], run: Callable[[Any], Any]) -> Any:
+        return run(detour.converted(request, operands))
+
+    detour = Detour(handle, stage, convert, follows_first)
     return detour
 
 
 class UnsupportedError(TypeError):
     """The message completes a sentence that starts with the argument's name."""
+
+    def naming(self, operator: str, argument: str) -> TypeError:
+        return TypeError(f"{operator}: {argument} {self}")
+
+
+def _refuse(shape: None, reason: str) -> None:
+    raise UnsupportedError(reason)
+
+
+def refused(reason: str) -> tuple[Any, ...]:
+    """The signature of an array that no operator takes."""
+    return _refuse, None, reason
 
 
 def make_operand(library: Library, shape: Any, dtype: str, strides: Any, misalignment: int = 0) -> Operand:

@@ -2,12 +2,8 @@
 
 from typing import Any
 
-from .base import UnsupportedError
-
-
-def _refuse(shape: None) -> None:
-    raise UnsupportedError("must not be a masked array; pass its .filled(value)")
+from .base import refused
 
 
 def signature(array: Any) -> tuple[Any, ...]:
-    return _refuse, None
+    return refused("must not be a masked array; pass its .filled(value)")

@@ -43,7 +43,7 @@ class NumPy(Library):
 
 
 _LIBRARY = NumPy()
-_NATIVE_COPY = converting(lambda array, home: array.astype(array.dtype.newbyteorder("="), order="C"), stage=1)
+_NATIVE_COPY = converting(lambda array, home: array.astype(array.dtype.newbyteorder("="), order="C"), stage=2)
 
 
 def _inspect(shape: tuple[int, ...], byte_strides: tuple[int, ...], dtype: np.dtype) -> Operand | Detour:

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from ..dtypes import dtype_name
+from ..integrations.torch_autograd import run_with_gradient
 from ..spec import WIDEST_LOAD
-from .base import Detour, Library, Operand, UnsupportedError, converting, make_operand
+from .base import Detour, Library, Operand, UnsupportedError, converting, make_operand, refused
 
 
 class Torch(Library):
@@ -24,7 +26,9 @@ class Torch(Library):
             self.stream = functools.partial(torch._C._cuda_getCurrentRawStream, device.index)  # type: ignore[method-assign]
 
     def allocator(self, dtype: str) -> Callable[[tuple[int, ...]], torch.Tensor]:
-        return functools.partial(torch.empty, dtype=getattr(torch, dtype), device=self._device)
+        empty, element, device = torch.empty, getattr(torch, dtype), self._device
+        # torch parses sizes given one by one 0.4 microseconds sooner than a tuple of them.
+        return lambda shape: empty(*(shape or ((),)), dtype=element, device=device)
 
     def to_host(self, array: torch.Tensor) -> np.ndarray:
         return (array.float() if array.dtype is torch.bfloat16 else array).numpy(force=True)
@@ -45,19 +49,59 @@ class Torch(Library):
 
 
 _library = functools.cache(Torch)
-_RESOLVE_NEGATION = converting(lambda tensor, home: tensor.resolve_neg(), stage=1)
+_RESOLVE_NEGATION = converting(lambda tensor, home: tensor.resolve_neg(), stage=2)
+_AUTOGRAD = Detour(run_with_gradient, stage=1, convert=lambda tensor, home: tensor.detach())
+_is_grad_enabled = torch.is_grad_enabled
 
 
 def _inspect(
-    shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, device: Any, misalignment: int, negated: bool
+    shape: Any, strides: Any, dtype: Any, device: Any, misalignment: int, negated: bool, differentiated: bool
 ) -> Operand | Detour:
+    """`misalignment` is 0 for a null pointer, and otherwise counts from WIDEST_LOAD."""
     if device.type not in ("cpu", "cuda") or (device.type == "cuda" and torch.version.hip):
-        raise UnsupportedError(f"must be on the CPU or an NVIDIA GPU, got a tensor on {device}; move it with .cpu()")
+        raise UnsupportedError(f"must be on the CPU or an NVIDIA GPU, got a tensor on {device}; move it there")
+    if torch.jit.is_tracing():  # Its sizes are new objects each time, so no cached plan hides it.
+        raise UnsupportedError("cannot be followed by torch.jit.trace; use torch.compile or torch.export")
+    if not misalignment and all(shape):
+        raise UnsupportedError("must have its data in memory, got a tensor with no storage")
+    if differentiated:
+        return _AUTOGRAD
     if negated:
         return _RESOLVE_NEGATION
-    return make_operand(_library(device), shape, dtype_name(dtype), strides, misalignment * (device.type == "cuda"))
+    misalignment = misalignment % WIDEST_LOAD if device.type == "cuda" else 0
+    return make_operand(_library(device), shape, dtype_name(dtype), strides, misalignment)
+
+
+def _why_unreadable(tensor: torch.Tensor) -> str:
+    if tensor.is_nested:
+        return "must be a dense tensor, got a nested one; pass its .to_padded_tensor(value)"
+    if tensor.layout is not torch.strided:
+        return f"must be a dense tensor, got the layout {tensor.layout}; pass its .to_dense()"
+    if type(tensor) is not torch.Tensor:
+        return f"must be a plain tensor, got a {type(tensor).__name__}; pass the tensor that holds its data"
+    return "must have its data in memory, which tensors inside torch.func's transforms, such as vmap, do not"
 
 
 def signature(tensor: torch.Tensor) -> tuple[Any, ...]:
-    misalignment = tensor.data_ptr() % WIDEST_LOAD
-    return _inspect, tensor.shape, tensor.stride(), tensor.dtype, tensor.device, misalignment, tensor.is_neg()
+    try:
+        address = tensor.data_ptr()
+        return (
+            _inspect,
+            tensor.shape,
+            tensor.stride(),
+            tensor.dtype,
+            tensor.device,
+            address and address % WIDEST_LOAD + WIDEST_LOAD,
+            tensor.is_neg(),
+            (tensor.requires_grad and _is_grad_enabled())
+            or (forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None),
+        )
+    except RuntimeError:
+        return refused(_why_unreadable(tensor))
+
+
+def signature_for(tensor_type: Any) -> Callable[[torch.Tensor], tuple[Any, ...]]:
+    """A subclass that takes over torch's operators, as DTensor does, need not mean what its memory holds."""
+    if tensor_type.__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
+        return signature
+    return lambda tensor: refused(_why_unreadable(tensor))

@@ -4,6 +4,7 @@ import functools
 import math
 from typing import Any
 
+from ..integrations.tracing import is_traced, traced
 from ..planning.dispatch import call_on_one
 from ..planning.operator import Description, Operator, plannable
 from ..spec import Spec
@@ -53,6 +54,8 @@ def argmax(
     >>> argmax(np.array([[1, 3, 3], [5, 0, 2]]), axis=1)
     array([1, 0])
     """
+    if is_traced(x):
+        return traced("argmax", x, axis, keepdims, ties, index_dtype, layout, out=out)
     if axis is not None and type(axis) is not int:
         axis = plain_axis("argmax", axis)
     return call_on_one(ARGMAX, x, (axis, keepdims, ties, index_dtype, layout), out)
@@ -75,6 +78,8 @@ def argmin(
     >>> argmin(np.array([[1, 3, 1], [5, 0, 2]]), axis=1, ties="last")
     array([2, 1])
     """
+    if is_traced(x):
+        return traced("argmin", x, axis, keepdims, ties, index_dtype, layout, out=out)
     if axis is not None and type(axis) is not int:
         axis = plain_axis("argmin", axis)
     return call_on_one(ARGMIN, x, (axis, keepdims, ties, index_dtype, layout), out)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..integrations.tracing import is_traced, traced
 from ..planning.dispatch import call
 from ..planning.operator import Description, Operator, plannable
 from ..routines.detection import Field, Variance
@@ -141,6 +142,10 @@ def detect(
     >>> found.indices, found.counts
     (array([[ 1,  2, -1, -1]]), array([2]))
     """
+    if is_traced(boxes):
+        scoring = activation, background, score_threshold, iou_threshold, multi_label, agnostic, only_classes
+        cuts = max_candidates, max_per_class, max_detections
+        return traced("detect", boxes, scores, objectness, priors, box_format, *scoring, *cuts)
     settings, scalars = parse_options(
         "detect",
         lambda: columns_of(scores),

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from ..integrations.tracing import is_traced, traced
 from ..planning.dispatch import call
 from ..planning.operator import Description, Operator, plannable
 from ..routines.detection import Limits, Scoring
@@ -204,6 +205,12 @@ def detection_output(
     array([[ 0.  ,  1.  ,  0.75,  0.  ,  0.  ,  0.5 ,  0.5 ],
            [-1.  ,  0.  ,  0.  ,  0.  ,  0.  ,  0.  ,  0.  ]], dtype=float32)
     """
+    if is_traced(loc):
+        inputs = loc, conf, priors, arm_conf, arm_loc
+        coding = num_classes, background_label_id, share_location, code_type, variance_encoded_in_target
+        cuts = confidence_threshold, top_k, keep_top_k, eta
+        frame = normalized, input_width, input_height, clip_before_nms, clip_after_nms
+        return traced(_OP, *inputs, nms_threshold, *coding, *cuts, *frame, decrease_label_id, objectness_score)
     if isinstance(keep_top_k, list | tuple) and keep_top_k:
         keep_top_k = keep_top_k[0]  # OpenVINO takes a list, and uses its first entry.
     inclusive = flag(_OP, "decrease_label_id", decrease_label_id)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import to_host
+from ..integrations.tracing import is_traced, traced
 from ..planning.dispatch import call
 from ..planning.operator import Description, Operator
 from ..planning.schedule import Scalar
@@ -41,6 +42,8 @@ class Detections(NamedTuple):
 
     def take(self, extra: Any) -> Any:
         """The rows of `extra`, [B, N, ...], that belong to the detections: [B, K, ...], with zeros in unused slots."""
+        if is_traced(extra):
+            return traced("take", extra, self.indices)
         return call(TAKE, (extra, self.indices), ())
 
     def to_image(self, input_size: Any, image_sizes: Any, fit: str = "center") -> "Detections":
@@ -50,6 +53,8 @@ class Detections(NamedTuple):
         to the input: letterboxed to the "center" or the "top_left", or by "stretch". For normalised boxes,
         `input_size` is (1, 1).
         """
+        if is_traced(self.boxes):
+            return Detections(traced("to_image", self.boxes, input_size, image_sizes, fit), *self[1:])
         one_of("to_image", "fit", fit, ("center", "top_left", "stretch"))
         images = len(self.boxes)
         (network,) = _sizes("input_size", input_size, 1)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..integrations.tracing import is_traced, traced
 from ..language import int8
 from ..planning.dispatch import call_on_one
 from ..planning.operator import Description, Operator, plannable
@@ -33,6 +34,8 @@ def flip(x: Any, axis: Any, *, layout: str | None = None, out: Any = None) -> An
     >>> flip(np.array([[1, 2, 3]]), "x", layout="yx")
     array([[3, 2, 1]])
     """
+    if is_traced(x):
+        return traced("flip", x, axis, layout, out=out)
     if type(axis) is not int:
         axis = plain_axis("flip", axis)
     return call_on_one(FLIP, x, (axis, layout), out)

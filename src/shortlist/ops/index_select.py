@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from ..integrations.tracing import is_traced, traced
 from ..planning.dispatch import cached_runner, call, roomy_signature
 from ..planning.operator import Description, Operator, plannable
 from ..planning.schedule import Scalar
@@ -76,6 +77,8 @@ def index_select(
     >>> index_select(np.array([10, 20, 30]), np.array([2, 0, -1]))
     array([30, 10, 30])
     """
+    if is_traced(x):
+        return traced(_OP, x, indices, axis, mode, layout, out=out)
     if isinstance(indices, int):
         indices = None  # torch's argument order; say so before its index tensor is taken for an axis.
         axis = 0

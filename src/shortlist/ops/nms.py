@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import to_host
 from ..dtypes import DTYPES, DType, dtype_name
+from ..integrations.tracing import is_traced, traced
 from ..language import float32, float64, int8, int64
 from ..planning.dispatch import cached_runner, call, roomy_signature
 from ..planning.operator import Description, Operator, plannable
@@ -131,6 +132,9 @@ def nms(
     >>> nms(np.float32([[0, 0, 10, 10], [1, 0, 11, 10], [20, 20, 30, 30]]), np.float32([0.8, 0.9, 0.7]), 0.5)
     array([1, 2])
     """
+    if is_traced(boxes):
+        cuts = score_threshold, max_candidates, max_detections
+        return traced("nms", boxes, scores, iou_threshold, classes, *cuts, box_format, eta)
     arrays = (boxes, scores, classes)
     options = (
         box_format,

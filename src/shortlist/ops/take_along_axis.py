@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from ..integrations.tracing import is_traced, traced
 from ..planning.dispatch import call
 from ..planning.operator import Description, Operator, plannable
 from ..spec import Spec
@@ -62,6 +63,8 @@ def take_along_axis(x: Any, indices: Any, axis: Any = -1, *, mode: str = "raise"
     array([[30],
            [40]])
     """
+    if is_traced(x):
+        return traced(_OP, x, indices, axis, mode, out=out)
     if type(axis) is not int:
         axis = plain_axis(_OP, axis)
     return call(TAKE_ALONG_AXIS, (x, indices), (axis, mode), (), out)

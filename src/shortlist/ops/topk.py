@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+from ..integrations.tracing import is_traced, traced
 from ..planning.dispatch import call_on_one
 from ..planning.operator import Description, Operator, plannable
 from ..spec import Spec
@@ -57,6 +58,8 @@ def topk(
     >>> topk(np.array([3.0, 9.0, 1.0, 9.0]), 2)
     TopK(values=array([9., 9.]), indices=array([1, 3]))
     """
+    if is_traced(x):
+        return traced("topk", x, k, axis, largest, sorted, index_dtype, layout, out=out)
     if type(k) is not int:
         k = integer("topk", "k", k)
     if type(axis) is not int:

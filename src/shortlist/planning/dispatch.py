@@ -41,22 +41,49 @@ def first_detour(operands: Sequence[Operand | Detour | None]) -> Detour | None:
     return min((operand for operand in operands if isinstance(operand, Detour)), key=lambda d: d.stage, default=None)
 
 
+def _make_runner(operator: Operator, key: tuple[Any, ...], serial: bool = False) -> Runner:
+    signatures, options = key[: len(operator.inputs)], key[len(operator.inputs) :]
+    operands = inspect_inputs(operator, signatures)
+    if detour := first_detour(operands):
+
+        def run_detour(arrays: tuple[Any, ...], scalars: Any, out: Any = None, length: int | None = None) -> Any:
+            resume = functools.partial(_resume, signatures, length, serial)
+            return detour.handle(Request(operator, arrays, options, scalars, out), operands, resume)
+
+        return run_detour
+    description = describe(operator, operands, options)
+    schedule = None
+    if description.problem is not None:
+        name = operands[0].spec.device
+        device = backend_of(name).find_device(name)
+        schedule = choose(operator.name, description.problem, device._replace(units=1) if serial else device).schedule
+    return make_runner(operator, description, schedule, operands)
+
+
 # `typed` keeps 5.0 from finding the runner made for 5, and so from skipping validation.
 @functools.lru_cache(maxsize=2048, typed=True)
 def cached_runner(operator: Operator, *key: Any) -> Runner:
     """`key` is a signature for each input, then the options."""
-    options = key[len(operator.inputs) :]
-    operands = inspect_inputs(operator, key[: len(operator.inputs)])
-    if detour := first_detour(operands):
-        return lambda arrays, scalars, out=None, length=None: detour.handle(
-            Request(operator, arrays, options, scalars, out), operands, run_request
-        )
-    description = describe(operator, operands, options)
-    schedule = None
-    if description.problem is not None:
-        device = operands[0].spec.device
-        schedule = choose(operator.name, description.problem, backend_of(device).find_device(device)).schedule
-    return make_runner(operator, description, schedule, operands)
+    return _make_runner(operator, key)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _serial_runner(operator: Operator, *key: Any) -> Runner:
+    return _make_runner(operator, key, serial=True)
+
+
+def _resume(before: Sequence[Any], length: int | None, serial: bool, request: Request) -> Any:
+    """Run the request that a detour has converted. Its arrays keep their shapes, so roomy ones still share a runner."""
+    operator, arrays, options, scalars, out = request
+    keys = [SIGNATURES[type(array)](array) for array in arrays]
+    keys = [(new[0], old[1], *new[2:]) if old and old[1] else new for old, new in zip(before, keys, strict=True)]
+    try:
+        runner = (_serial_runner if serial else cached_runner)(operator, *keys, *options)
+    except (TypeError, ValueError, IndexError):
+        runner = None  # The exact call raises it again, with the true shapes.
+    if runner is None:
+        return call(*request)
+    return runner(arrays, scalars, out) if length is None else runner(arrays, scalars, out, length)
 
 
 def call(
@@ -80,8 +107,9 @@ def call_on_one(operator: Operator, x: Any, options: tuple[Any, ...], out: Any) 
     return runner((x,), (), out) if runner else call(operator, (x,), options, (), out)
 
 
-def run_request(request: Request) -> Any:
-    return call(*request)
+def call_serially(operator: Operator, x: Any, options: tuple[Any, ...]) -> Any:
+    """`call_on_one` on the caller's thread alone, for a scheduler that has its own threads."""
+    return _serial_runner(operator, SIGNATURES[type(x)](x), *options)((x,), ())
 
 
 def roomy_signature(array: Any) -> Any:
