@@ -56,8 +56,10 @@ def main() -> int:
     if options.command == "report":
         importlib.import_module(f"{__package__}.report").run(options)
         return 0
-    if options.command == "gpu" and not options.device.startswith("cuda:"):
-        parser.error(f"--device must be a CUDA device such as cuda:0, got {options.device}")
+    if not options.device.startswith("cuda:") and (options.command == "gpu" or options.device != "cpu"):
+        parser.error(
+            f"--device must be a CUDA device such as cuda:0, or cpu for sweep and tuning, got {options.device}"
+        )
     if options.command == "sweep" and not 1e3 <= options.max_bytes <= 1e9:
         parser.error(f"--max-bytes must be from 1e3 to 1e9, got {options.max_bytes:g}")
     if options.workloads and not options.workloads.is_dir():

@@ -49,6 +49,10 @@ class Job(NamedTuple):
     def eager(self) -> Way:
         return Way("shortlist", functools.partial(self.function, *self.arrays, **self.options))
 
+    def through(self, plan: sl.Plan) -> Way:
+        keyword_arrays = [value for value in self.options.values() if hasattr(value, "shape")]
+        return Way("shortlist", functools.partial(plan, *self.arrays, *keyword_arrays))
+
     def plan(self) -> sl.Plan:
         return sl.plan(self.function, *self.arrays, **self.options)
 

@@ -19,8 +19,9 @@ from .timing import CLIFF, verify_ours, verify_peer
 _ROTATED_BYTES = 150e6  # Three times an H100's L2.
 _MOST_COPIES = 256
 _SECTOR_BYTES = 32
-_OPENCL_LEAST_BYTES = 30e6
+_BIG_BYTES = 30e6
 _OPENCL_ALLOWANCE = 1.5
+_OPENCL_SLACK_US = 10  # For inputs that are not big, where what a launch costs is most of the time.
 
 
 def rotated(job: Job) -> list[Job]:
@@ -28,7 +29,7 @@ def rotated(job: Job) -> list[Job]:
     return [job, *(job.converted(duplicate) for _ in range(count - 1))]
 
 
-def time_in_graph(copies: list[Job], check: Check) -> tuple[float, float]:
+def _time_in_graph(copies: list[Job], check: Check) -> tuple[float, float]:
     """Our device time and wall time."""
     runs = [copy.eager().run for copy in copies]
     verify_ours(runs[0](), check)
@@ -41,15 +42,15 @@ def time_in_graph(copies: list[Job], check: Check) -> tuple[float, float]:
 class Bench:
     """Measures in two passes. Once the profiler has run, every launch costs the host more, so it goes last."""
 
-    def __init__(self, options: argparse.Namespace, results: Results) -> None:
-        self._device, self._show_kernels, self._with_opencl = options.device, options.kernels, options.opencl
+    def __init__(self, options: argparse.Namespace, results: Results, opencl_least_bytes: float = _BIG_BYTES) -> None:
+        self._device, self._show_kernels = options.device, options.kernels
+        self._opencl_least_bytes = opencl_least_bytes if options.opencl else math.inf
         self._peers, self._results = options.peers, results
         self._unprofiled: list[tuple[Case, Row]] = []
-        torch.cuda.set_device(self._device)
-        self._model = torch.cuda.get_device_name(self._device)
+        use_device(self._device, results)
         self._bytes_per_us, self._launch_us = cuda_timing.measure_limits(self._device)
         limits = {"read GB/s": round(self._bytes_per_us / 1e3), "empty launch us": round(self._launch_us, 2)}
-        results.hardware |= {"GPU": self._model, **limits}
+        results.hardware |= limits
         print(results.hardware, flush=True)
 
     def measure(self, case: Case) -> Row:
@@ -70,7 +71,7 @@ class Bench:
         if not complete:
             self._unprofiled.append((case, row))
         self._results.add(row, show=complete)
-        if job and row.wall and self._with_opencl and not case.baseline and job.input_bytes > _OPENCL_LEAST_BYTES:
+        if job and row.wall and not case.baseline and job.input_bytes > self._opencl_least_bytes:
             self._measure_opencl(row, job, check)
         return row
 
@@ -91,7 +92,7 @@ class Bench:
             verify_ours(result, check)
             row.wall = cuda_timing.wall_us([copy.eager().run for copy in copies])
         else:
-            row.ours, row.wall = time_in_graph(copies, check)
+            row.ours, row.wall = _time_in_graph(copies, check)
 
     def _time_peer(self, case: Case, row: Row, peer: str, copies: list[Job], check: Check) -> None:
         for way, runs, wait in _peer_runs(peer, copies):
@@ -106,11 +107,11 @@ class Bench:
     def _opencl(self) -> Any:
         from .opencl_timing import OpenCL
 
-        return OpenCL(self._model)
+        return OpenCL(self._results.hardware["GPU"])
 
     def _measure_opencl(self, cuda: Row, job: Job, check: Check) -> None:
         row = Row(f"{cuda.name} [OpenCL]", "opencl", floor=cuda.floor)
-        row.target = _OPENCL_ALLOWANCE * (cuda.ours or cuda.wall)
+        row.target = _OPENCL_ALLOWANCE * (cuda.ours or cuda.wall) + _OPENCL_SLACK_US * (job.input_bytes <= _BIG_BYTES)
         with isolated(row):
             copies = self._opencl.copies(job, math.ceil(_ROTATED_BYTES / job.input_bytes))
             row.ours, result = self._opencl.device_us([copy.eager().run for copy in copies])
@@ -156,6 +157,11 @@ def _profile_peer(row: Row, peer: str, copies: list[Job]) -> None:
         if way.name in row.peer_walls and way.name not in row.peers:
             launches = cuda_timing.profiled_launches(cuda_timing.rotation(runs, row.peer_walls[way.name]), wait)
             row.peers[way.name] = sum(us for _, us in launches)
+
+
+def use_device(device: str, results: Results) -> None:
+    torch.cuda.set_device(device)
+    results.hardware["GPU"] = torch.cuda.get_device_name(device)
 
 
 def cases(options: argparse.Namespace) -> list[Case]:

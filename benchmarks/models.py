@@ -118,4 +118,5 @@ def cases(folder: Path | None) -> Iterator[Case]:
         for preset in presets:
             for batch in (1, 32):
                 build = functools.partial(_detection_job, folder / f"{stem}.npz", make, preset, batch)
-                yield Case(f"{operator} real {stem} {preset} batch {batch}", "detection", build, ratio=4)
+                series = f"{operator} real {stem} {preset}"
+                yield Case(f"{series} batch {batch}", "detection", build, ratio=4, series=series)

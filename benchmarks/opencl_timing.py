@@ -38,7 +38,7 @@ class OpenCL:
         self._state = cl.array.to_device(self._queue, np.zeros(1, np.uint32))
 
     def copies(self, job: Job, count: int) -> list[Job]:
-        """The job on PyOpenCL arrays with the tensors' strides and offsets, `count` times over."""
+        """The job on PyOpenCL arrays with the tensors' strides and offsets, `count` times over if needed."""
         self._pool.free_held()
         on_host = {}
 
@@ -56,7 +56,7 @@ class OpenCL:
                 strides=tuple(stride * tensor.itemsize for stride in tensor.stride()),
             )
 
-        return [job.converted(upload) for _ in range(count)]
+        return [job.converted(upload) for _ in range(min(count, _CALLS))]
 
     def device_us(self, runs: Runs) -> tuple[float, Any]:
         """The median time of a call, and a result.

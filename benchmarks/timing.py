@@ -11,7 +11,7 @@ from .results import Row
 
 _PAUSE_SECONDS = 0.03  # A library's idle threads spin for a while, and would slow the next contender.
 _SAMPLE_SECONDS = 200e-6  # Quicker calls are timed in batches, so that the clock's own cost vanishes.
-_SLOW_SECONDS = 0.5
+_SLOW_SECONDS = 0.5  # A call this slow is timed once.
 CLIFF = 2  # Awkward data may take this many times as long as random data.
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import shortlist as sl
 
 from . import synthetic
-from .case import Case, Job, job_of
+from .case import GATHERS, Case, Job, job_of
 
 Shape = tuple[int, ...]
 _SHORT = {"float32": "", "float16": " f16", "bfloat16": " bf16"}
@@ -17,6 +17,10 @@ def label(function: Callable[..., Any], shape: Shape, dtype: str, axis: int, *de
     where = "" if axis % len(shape) == len(shape) - 1 else f" axis={axis}"
     size = "x".join(map(str, shape))
     return " ".join([f"{function.__name__} {size}{_SHORT.get(dtype, f' {dtype}')}{where}", *details])
+
+
+def group_of(function: Callable[..., Any]) -> str:
+    return "gather" if function.__name__ in GATHERS else function.__name__.replace("argmin", "argmax")
 
 
 def along(
@@ -35,7 +39,7 @@ def along(
     name = label(function, shape, dtype, axis, *(f"k={value}" for value in k.values()))
     if pattern != "random":
         return Case(f"{name} {pattern}", "patterns", build, baseline=name)
-    return Case(name, {"flip": "gather", "argmin": "argmax"}.get(function.__name__, function.__name__), build, ratio=2)
+    return Case(name, group_of(function), build, ratio=2)
 
 
 def index_select(shape: Shape, count: int, axis: int, mode: str = "raise") -> Case:

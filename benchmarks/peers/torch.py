@@ -10,12 +10,15 @@ from .. import postprocess
 from ..case import Job, Way
 
 
-def _suppress(boxes: Any, scores: Any, classes: Any, threshold: float, limit: int | None = None) -> torch.Tensor:
-    import torchvision  # Slow to import, and only detection needs it.
+def _detection(job: Job) -> Way:
+    from torchvision.ops import batched_nms, nms  # Slow to import, and only these jobs need it.
 
-    if classes is None:
-        return torchvision.ops.nms(boxes, scores, threshold)
-    return torchvision.ops.batched_nms(boxes, scores, classes, threshold)
+    def suppress(boxes: Any, scores: Any, classes: Any, threshold: float, limit: int | None = None) -> torch.Tensor:
+        return nms(boxes, scores, threshold) if classes is None else batched_nms(boxes, scores, classes, threshold)
+
+    if job.operator == "nms":
+        return Way("torchvision", partial(suppress, *job.arrays, job.options["classes"], job.options["iou_threshold"]))
+    return Way("torchvision", postprocess.pipeline(torch, job, suppress))
 
 
 def ways(job: Job) -> Iterator[Way]:
@@ -34,8 +37,5 @@ def ways(job: Job) -> Iterator[Way]:
             yield Way("torch", partial(torch.gather, x, axis, job.arrays[1]))
         case "flip":
             yield Way("torch", partial(torch.flip, x, (axis,)))
-        case "nms":
-            settings = job.options["classes"], job.options["iou_threshold"]
-            yield Way("torchvision", partial(_suppress, *job.arrays, *settings))
         case _:
-            yield Way("torchvision", postprocess.pipeline(torch, job, _suppress))
+            yield _detection(job)

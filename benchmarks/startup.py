@@ -1,0 +1,57 @@
+"""Times in new processes: the import, and the first result with an empty cache and then with a filled one."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+
+from .case import is_wanted
+from .results import Results, Row, isolated
+
+_TIMED = """
+import time
+import numpy as np
+x = np.zeros((1, 84, 8400), np.float32)
+x[0, :5, 7] = 9, 9, 4, 4, 10
+start = time.perf_counter()
+import shortlist as sl
+{statement}
+print(time.perf_counter() - start)
+"""
+_FIRST_RESULTS = (
+    ("argmax", "sl.argmax(x, -1)[0, 4]", 4000),
+    ("topk", "sl.topk(x, 50).indices[0, 4, 0]", 4000),
+    ("detection", "sl.heads.yolov8(x).indices[0, 0]", 12000),
+)
+_IMPORT_MS, _WARM_MS = 50, 1000
+
+
+def _milliseconds(statement: str, cache: str) -> float:
+    """From just after NumPy's import, so it includes ours."""
+    command = [sys.executable, "-c", _TIMED.format(statement=statement)]
+    process = subprocess.run(command, env=os.environ | {"SHORTLIST_CACHE_DIR": cache}, capture_output=True, text=True)
+    if process.returncode:
+        raise RuntimeError(process.stderr[-500:])
+    return float(process.stdout) * 1e3
+
+
+def run(options: argparse.Namespace, results: Results) -> None:
+    def measure(name: str, statement: str, target: float, cache: str, warm: bool) -> None:
+        row = Row(name, "startup", unit="ms", target=target)
+        if not is_wanted(name, options.only):
+            return
+        with isolated(row):
+            if warm and not os.listdir(cache):
+                _milliseconds(statement, cache)
+            row.ours = statistics.median(_milliseconds(statement, cache) for _ in range(5 if warm else 1))
+        results.add(row)
+
+    with tempfile.TemporaryDirectory() as cache:
+        measure("import, after NumPy's", "", _IMPORT_MS, cache, warm=True)
+    for operator, expression, cold_ms in _FIRST_RESULTS:
+        statement = f"assert {expression} == 7, 'WRONG RESULT'"
+        with tempfile.TemporaryDirectory() as cache:
+            measure(f"first {operator}, cold cache", statement, cold_ms, cache, warm=False)
+            measure(f"first {operator}, warm cache", statement, _WARM_MS, cache, warm=True)
