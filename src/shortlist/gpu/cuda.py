@@ -1,0 +1,168 @@
+"""CUDA: compile with NVRTC, cache, and launch on the caller's stream. `opencl.py` is its mirror image."""
+
+import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from .. import cache
+from ..language import Pointer
+from ..planning.devices import Device, UnavailableError
+from ..planning.schedule import SCRATCH, Launch, Ref, Scalar, Schedule
+from .lowering import Lowered, lower_launch
+
+_LOCAL_BYTES = 48 << 10  # More needs an opt-in.
+_MAX_GROUP_SIZE = 1024
+_TYPICAL = "not present", 108
+_WORDS = {"int32": struct.Struct("q"), "int64": struct.Struct("q"), "float32": struct.Struct("f4x")}
+
+
+@functools.cache
+def _driver() -> Any:
+    try:
+        import cuda.core  # noqa: F401
+        from cuda.bindings import driver
+    except ImportError:
+        raise UnavailableError("CUDA needs cuda.core: pip install 'cuda-core[cu13]', or [cu12] for CUDA 12") from None
+    try:
+        (status,) = driver.cuInit(0)
+    except RuntimeError:
+        raise UnavailableError("CUDA needs an NVIDIA GPU and its driver, and no driver is installed") from None
+    if status:
+        raise UnavailableError(f"CUDA needs an NVIDIA GPU, and its driver answered {status.name}")
+    return driver
+
+
+def _check(status: Any, value: Any = None) -> Any:
+    if status:
+        error = MemoryError if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else RuntimeError
+        raise error(f"shortlist: the CUDA driver answered {status.name}")
+    return value
+
+
+@functools.cache
+def _attribute(index: int, name: str) -> int:
+    driver = _driver()
+    return _check(
+        *driver.cuDeviceGetAttribute(getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), index)
+    )
+
+
+@functools.cache
+def list_devices() -> list[Device]:
+    driver, devices = _driver(), []
+    for index in range(_check(*driver.cuDeviceGetCount())):
+        model = _check(*driver.cuDeviceGetName(128, index)).partition(b"\0")[0].decode()
+        devices.append(
+            Device(f"cuda:{index}", model, _attribute(index, "MULTIPROCESSOR_COUNT"), _LOCAL_BYTES, _MAX_GROUP_SIZE)
+        )
+    return devices
+
+
+def find_device(name: str) -> Device:
+    try:
+        return list_devices()[int(name.partition(":")[2])]
+    except (UnavailableError, IndexError):
+        return Device(name, *_TYPICAL, _LOCAL_BYTES, _MAX_GROUP_SIZE)
+
+
+def source(launch: Launch) -> str:
+    return lower_launch(launch, "cuda")[0].source
+
+
+def compile_source(code: str, architecture: str) -> bytes:
+    """A cubin for the exact architecture: PTX from an NVRTC newer than the driver would not load. Needs no GPU."""
+    from cuda.bindings import nvrtc
+    from cuda.core import Program, ProgramOptions
+
+    def build() -> bytes:
+        options = ProgramOptions(arch=architecture, std="c++17", fma=False)
+        return bytes(Program(code, "c++", options).compile("cubin").code)
+
+    return cache.fetch("cuda", repr((nvrtc.nvrtcVersion()[1:], architecture, "no fma", code)), build)
+
+
+@functools.cache
+def _context(index: int) -> Any:
+    """The primary context, which the array libraries use too."""
+    return _check(*_driver().cuDevicePrimaryCtxRetain(index))
+
+
+@functools.cache
+def _function(lowered: Lowered, index: int) -> Any:
+    driver = _driver()
+    version = (_attribute(index, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+    cubin = compile_source(lowered.source, "sm_{}{}".format(*version))
+    _check(*driver.cuCtxPushCurrent(_context(index)))
+    try:
+        return _check(*driver.cuModuleGetFunction(_check(*driver.cuModuleLoadData(cubin)), lowered.name.encode()))
+    finally:
+        driver.cuCtxPopCurrent()
+
+
+def _parameter_table(words: list[tuple[Any, Any]], values_address: int, arrays: int) -> Any:
+    """The addresses of a launch's parameters, then the values of those that are the same at every call.
+
+    The others point into the one buffer that each call fills: the scratch pointer, the arrays', then the scalars.
+    """
+    table = (ctypes.c_uint64 * (2 * len(words)))()
+    for at, (kind, value) in enumerate(words):
+        if kind is Pointer:
+            table[at] = values_address + 8 * (0 if value.array == SCRATCH else 1 + value.array)
+        elif type(value) is Scalar:
+            table[at] = values_address + 8 * (1 + arrays + value.index)
+        else:
+            _WORDS[kind.name].pack_into(table, 8 * (len(words) + at), value.offset if type(value) is Ref else value)
+            table[at] = ctypes.addressof(table) + 8 * (len(words) + at)
+    return table
+
+
+def bind(schedule: Schedule, arrays: int, scalar_format: str, library: Any) -> Callable[..., int]:
+    driver, index = _driver(), int(library.device.partition(":")[2])
+    context = _context(index)
+    context_handle = int(context)
+    layout = struct.Struct("Q" * (1 + arrays) + scalar_format)
+    values = ctypes.create_string_buffer(layout.size)
+    steps = []
+    for step in schedule.launches:
+        lowered, words = lower_launch(step, "cuda")
+        table = _parameter_table(words, ctypes.addressof(values), arrays)
+        steps.append((_function(lowered, index), step.groups, step.group_size, ctypes.addressof(table), table))
+    scratch_shape = (schedule.scratch_bytes or 8 * schedule.reports,)
+    allocate = library.allocator("uint8") if scratch_shape[0] else None
+    current_stream, pointer, reports = library.stream, library.pointer, schedule.reports
+    current_context, launch_kernel, fill = driver.cuCtxGetCurrent, driver.cuLaunchKernel, layout.pack_into
+    lock = threading.Lock()  # The driver reads `values` without the GIL.
+
+    def launch(*words: Any) -> int:
+        if int(current_context()[1]) != context_handle:
+            _check(*driver.cuCtxPushCurrent(context))
+            try:
+                return launch(*words)
+            finally:
+                driver.cuCtxPopCurrent()
+        # The library's allocator reuses memory in stream order, so the scratch may be let go right after the launch.
+        scratch = allocate(scratch_shape) if allocate else None
+        scratch_address = pointer(scratch) if allocate else 0
+        stream = _stream(current_stream())
+        with lock:
+            fill(values, 0, scratch_address, *words)
+            for function, groups, size, parameters, _ in steps:
+                (status,) = launch_kernel(function, groups, 1, 1, size, 1, 1, 0, stream, parameters, 0)
+                if status:
+                    _check(status)
+        if not reports:
+            return 0
+        report = ctypes.c_int64()
+        _check(*driver.cuMemcpyDtoHAsync(ctypes.addressof(report), scratch_address, 8, stream))
+        _check(*driver.cuStreamSynchronize(stream))
+        return report.value
+
+    return launch
+
+
+@functools.lru_cache(maxsize=64)
+def _stream(handle: int) -> Any:
+    return _driver().CUstream(handle)

@@ -1,0 +1,62 @@
+"""argmax over rows that are read along their length, and the second stage for rows that were cut into pieces."""
+
+from ...language import Const, Pointer, int32, int64, kernel, maximum, select, uint32, unrolled
+from ...routines.addressing import Winners
+from ...rules.indices import divide
+from ..primitives import global_id, local_id
+from .lines import first_index, inside, line_of, load_vector
+from .ranks import Rows, key_type, keys_in, make_rank, peak_in, store_winner, tie_place
+from .teams import team_max
+
+LOADS = 4  # Vectors that a work-item has in flight.
+
+
+@kernel
+def best_by_team(rows: Rows, winners: Winners, vectors: int64, pieces: int64, partial: Pointer, TEAM: Const) -> None:
+    """TEAM work-items take a row, or one of its interleaved pieces. One coalesced read, whatever the data.
+
+    Only each vector's peak is compared; the winning vector alone is searched for the index.
+    """
+    ELEMENT = rows.x.type
+    row, piece = divide(global_id() // TEAM, pieces)
+    line = line_of(rows, min(row, rows.count - 1))
+    best, best_first = key_type(ELEMENT)(key_type(ELEMENT).min), rows.n
+    best_words = [uint32(0) for _ in unrolled(4)]
+    for vector in range(piece * (LOADS * TEAM) + int64(local_id() % TEAM), vectors, pieces * (LOADS * TEAM)):
+        firsts = [first_index(line, vector + load * TEAM) for load in unrolled(LOADS)]
+        loaded = [load_vector(line, first) for first in firsts]
+        for load in unrolled(LOADS):
+            peak = peak_in(loaded[load], ELEMENT, rows.order)
+            wins = (peak > best) | ((peak == best) & ((rows.last_tie != 0) | (best_first == rows.n)))
+            if wins & (firsts[load] < rows.n):
+                best, best_first, best_words = peak, firsts[load], loaded[load]
+    start, stop = inside(line, best_first)
+    found = select(best_first < rows.n, make_rank(best, tie_place(rows, max(best_first, 0)), rows.RANK), 0)
+    winner = team_max(found, TEAM)
+    if row < rows.count and found == winner and (found != 0 or local_id() % TEAM == 0):
+        keys = keys_in(best_words, ELEMENT, rows.order)
+        place = int32(-1)
+        for item in unrolled(len(keys)):
+            matches = (keys[item] == best) & (item >= start) & (item < stop)
+            place = select(matches & ((place < 0) | (rows.last_tie != 0)), item, place)
+        rank = select(found != 0, make_rank(best, tie_place(rows, best_first + int64(place)), rows.RANK), 0)
+        if pieces == 1:
+            store_winner(rows, winners, row, int64(0), rank)
+        else:
+            partial[row * pieces + piece] = rank
+
+
+@kernel
+def merge_pieces(rows: Rows, winners: Winners, k: int32, partial: Pointer, count: int32, TEAM: Const) -> None:
+    """TEAM work-items take the best k of the `count` ranks that a row's pieces left, one at a time."""
+    row, member = global_id() // TEAM, local_id() % TEAM
+    first = min(row, rows.count - 1) * int64(count)
+    previous = rows.RANK(0)
+    for slot in range(k):
+        best = rows.RANK(0)
+        for at in range(member, count, LOADS * TEAM):
+            for rank in [partial[first + int64(min(at + load * TEAM, count - 1))] for load in unrolled(LOADS)]:
+                best = maximum(best, select((rank < previous) | (slot == 0), rank, 0))
+        previous = team_max(best, TEAM)
+        if row < rows.count and member == 0:
+            store_winner(rows, winners, row, int64(slot), previous)

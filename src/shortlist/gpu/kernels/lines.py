@@ -1,0 +1,93 @@
+"""Reading a row 16 bytes at a time, wherever it starts and however it is strided."""
+
+from typing import NamedTuple
+
+from ...language import (
+    Const,
+    Pointer,
+    Table,
+    Value,
+    int32,
+    int64,
+    integer_type,
+    maximum,
+    minimum,
+    routine,
+    rule,
+    uint32,
+    uint64,
+    uint128,
+    unrolled,
+)
+from ...ops.selection import Selection
+from ...planning.schedule import ceil_div
+from ...routines.addressing import locate, pointer_as
+from ...rules.order import Order
+from ...spec import WIDEST_LOAD
+from ..primitives import advanced, misalignment, words_of
+from .ranks import Rows
+
+
+class Line(NamedTuple):
+    """One row. Its vectors are numbered from the 16-byte boundary at or before its start."""
+
+    x: Pointer
+    along: Table
+    n: int64
+    head: int64  # Elements between that boundary and the start.
+    order: Order
+    CONTIGUOUS: Const
+
+
+def vectors_per_row(problem: Selection) -> int:
+    """The most that any row has."""
+    itemsize = problem.dtype.itemsize
+    aligned = problem.alignment == WIDEST_LOAD and all(
+        size == 1 or stride * itemsize % WIDEST_LOAD == 0 for size, stride, _ in problem.rows
+    )
+    head = 0 if aligned or not problem.rows_are_contiguous else WIDEST_LOAD - itemsize
+    return ceil_div(problem.n * itemsize + head, WIDEST_LOAD)
+
+
+@rule
+def per_vector(line: Line) -> int:
+    return WIDEST_LOAD // line.x.type.bytes
+
+
+@routine
+def line_of(rows: Rows, row: int64) -> Line:
+    x = advanced(rows.x, locate(row, rows.dims)[0])
+    return Line(x, rows.along, rows.n, int64(misalignment(x) if rows.CONTIGUOUS else 0), rows.order, rows.CONTIGUOUS)
+
+
+@rule
+def first_index(line: Line, vector: int64) -> int64:
+    return vector * per_vector(line) - line.head
+
+
+@rule
+def _shifted_in(low: uint64, high: uint64, element: Value) -> tuple[uint64, uint64]:
+    bits = element.type.bits
+    entering = uint64(integer_type(element.type.bytes, signed=False)(element))
+    return (high, entering) if bits == 64 else (low >> bits | high << 64 - bits, high >> bits | entering << 64 - bits)
+
+
+@routine
+def load_vector(line: Line, first: int64) -> tuple[Value, ...]:
+    """Four words from index `first` on. Places outside the row repeat its nearest element; a vector past it is zeros."""
+    words = [uint32(0) for _ in unrolled(4)]
+    if line.CONTIGUOUS and first >= 0 and first + per_vector(line) <= line.n:
+        words = words_of(pointer_as(advanced(line.x, first), uint128)[0])
+    elif first < line.n:
+        low, high = uint64(0), uint64(0)
+        for item in range(int32(per_vector(line))):
+            index = min(max(first + int64(item), 0), line.n - 1)
+            low, high = _shifted_in(low, high, line.x[index if line.CONTIGUOUS else locate(index, line.along)[0]])
+        words = words_of(low) + words_of(high)
+    return words
+
+
+@rule
+def inside(line: Line, first: int64) -> tuple[int32, int32]:
+    """From which to which of a vector's places lie in the row."""
+    return int32(minimum(maximum(-first, 0), 16)), int32(minimum(maximum(line.n - first, 0), 16))

@@ -1,0 +1,157 @@
+"""Ranks: a key and an index in one unsigned word, so that a single comparison settles order and ties.
+
+An element narrower than 32 bits sits in the top of its key. A rank of zero stands for nothing.
+"""
+
+from typing import NamedTuple
+
+from ...language import (
+    Const,
+    Pointer,
+    ScalarType,
+    Table,
+    Value,
+    int32,
+    int64,
+    integer_type,
+    maximum,
+    minimum,
+    routine,
+    rule,
+    select,
+    uint32,
+    uint64,
+    uint128,
+)
+from ...ops.selection import Selection
+from ...planning.schedule import flat_table
+from ...routines.addressing import Winners, locate, store_index
+from ...rules.order import Order, order_for, order_key
+from ..primitives import from_words, words_of
+
+_LAST_INDEX = {uint32: 2**16 - 1, uint64: 2**32 - 1, uint128: 2**63 - 1}
+
+
+class Rows(NamedTuple):
+    x: Pointer
+    dims: Table
+    along: Table
+    count: int64
+    n: int64
+    order: Order
+    last_tie: int32
+    RANK: Const
+    CONTIGUOUS: Const
+
+
+def rank_type(itemsize: int, n: int, narrow: bool = True) -> ScalarType:
+    if narrow and itemsize <= 2 and n < _LAST_INDEX[uint32]:
+        return uint32
+    return uint64 if itemsize <= 4 and n < _LAST_INDEX[uint64] else uint128
+
+
+def rows_of(problem: Selection, narrow: bool = True) -> Rows:
+    """With `narrow`, short rows of small elements get 32-bit ranks, which are twice as quick but one more variant."""
+    order = order_for(problem.dtype, largest=problem.largest, nan_wins=problem.nan_wins, key_bytes=4)
+    tables = flat_table(problem.rows), flat_table(problem.along)
+    rank = rank_type(problem.dtype.itemsize, problem.n, narrow)
+    return Rows(
+        problem.x, *tables, problem.row_count, problem.n, order, problem.last_tie, rank, problem.rows_are_contiguous
+    )
+
+
+@rule
+def key_type(ELEMENT: Value) -> ScalarType:
+    return int64 if ELEMENT.bytes == 8 else int32
+
+
+@rule
+def key_of(element: Value, order: Order) -> Value:
+    KEY = key_type(element.type)
+    return order_key(KEY(element) << KEY.bits - element.type.bits, order)
+
+
+@rule
+def elements_in(words: tuple[Value, ...], ELEMENT: Value, exact: bool = True) -> tuple[Value, ...]:
+    """The elements packed in uint32 words, each in the top of a key. Unless `exact`, the bits below are left dirty."""
+    if ELEMENT.bytes == 8:
+        return tuple(int64(from_words(words[at : at + 2])) for at in range(0, len(words), 2))
+    raised = [int32(word) << shift for word in words for shift in range(32 - ELEMENT.bits, -1, -ELEMENT.bits)]
+    return tuple(element & -1 << 32 - ELEMENT.bits for element in raised) if exact else tuple(raised)
+
+
+@rule
+def keys_in(words: tuple[Value, ...], ELEMENT: Value, order: Order) -> tuple[Value, ...]:
+    return tuple(order_key(element, order) for element in elements_in(words, ELEMENT))
+
+
+@rule
+def highest(values: tuple[Value, ...]) -> Value:
+    half = len(values) // 2
+    return maximum(highest(values[:half]), highest(values[half:])) if half else values[0]
+
+
+@rule
+def _least(values: tuple[Value, ...]) -> Value:
+    half = len(values) // 2
+    return minimum(_least(values[:half]), _least(values[half:])) if half else values[0]
+
+
+@routine
+def peak_in(words: tuple[Value, ...], ELEMENT: Value, order: Order) -> Value:
+    """The best key in a vector. Narrow elements come too fast to key each one, so their raw bits are compared."""
+    if ELEMENT.bytes >= 4:
+        return highest(keys_in(words, ELEMENT, order))
+    raw = elements_in(words, ELEMENT, exact=False)
+    top = -1 << 32 - ELEMENT.bits
+    if not order.FLOATING:
+        return highest([element ^ int32(order.flip) for element in raw]) & top
+    # In sign and magnitude, the extremes of either sign, and any NaN, are among these three.
+    extremes = highest(raw), _least(raw), int32(highest([uint32(element) for element in raw]))
+    finalists = [order_key(extreme & top, order) for extreme in extremes]
+    peak = highest(finalists)
+    if _least(finalists) == int32.min:  # A NaN that ranks last may hide the best number.
+        peak = highest(keys_in(words, ELEMENT, order))
+    return peak
+
+
+@rule
+def make_rank(key: Value, index: Value, RANK: Value) -> Value:
+    unsigned = integer_type(key.type.bytes, signed=False)(key ^ key.type.min)
+    if RANK is uint128:
+        return from_words(words_of(_LAST_INDEX[RANK] - uint64(index)) + words_of(uint64(unsigned)))
+    place = _LAST_INDEX[RANK] - uint32(index)
+    return unsigned | place if RANK is uint32 else from_words((place, unsigned))
+
+
+@rule
+def index_of(rank: Value) -> int64:
+    words = words_of(rank)
+    place = from_words(words[:2]) if rank.type is uint128 else words[0] & _LAST_INDEX[rank.type]
+    return _LAST_INDEX[rank.type] - int64(place)
+
+
+@rule
+def with_last_index(rank: Value) -> Value:
+    """The lowest rank of the same key."""
+    words = words_of(rank)
+    if rank.type is uint32:
+        return rank & 0xFFFF0000
+    return from_words((uint32(0),) * (len(words) // 2) + words[len(words) // 2 :])
+
+
+@rule
+def tie_place(rows: Rows, index: Value) -> Value:
+    """An index in the order that breaks ties, and back again."""
+    return select(rows.last_tie != 0, index.type(rows.n - 1) - index, index)
+
+
+@routine
+def store_winner(rows: Rows, winners: Winners, row: int64, slot: int64, rank: Value) -> None:
+    base, at = locate(row, rows.dims)
+    # The clamp matters only if the caller changes the array while kernels read it.
+    index = tie_place(rows, min(index_of(rank), rows.n - 1))
+    store_index(winners, at + slot * winners.slot_stride, index)
+    if winners.has_values != 0:
+        # Keys do not keep the sign of a zero or the bits of a NaN, so the value is read again.
+        winners.values[at + slot * winners.slot_stride] = rows.x[base + locate(index, rows.along)[0]]

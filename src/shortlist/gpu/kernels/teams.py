@@ -1,0 +1,133 @@
+"""Work-items acting together: maxima over a team, counts over a group, and a sort in local memory."""
+
+from ...language import Pointer, Value, int32, maximum, routine, rule, select, uint32, unrolled
+from ..primitives import (
+    SUBGROUP,
+    atomic_or,
+    barrier,
+    count_bits,
+    from_words,
+    group_size,
+    has_subgroups,
+    local_array,
+    local_id,
+    subgroup_ballot,
+    subgroup_max,
+    subgroup_sum,
+    words_of,
+)
+
+_RUN = 16  # The sort orders runs of this many by comparing all pairs, then merges them.
+
+
+@rule
+def _subgroup_rank_max(rank: Value, WIDTH: int) -> Value:
+    """A word at a time from the highest; a work-item that has fallen behind offers zeros."""
+    best: list[Value] = []
+    level = True
+    for word in reversed(words_of(rank)):
+        best.insert(0, subgroup_max(select(level, word, 0), WIDTH))
+        level = (word == best[0]) & level
+    return from_words(tuple(best))
+
+
+@rule
+def _strides(first: int, TEAM: int) -> tuple[int, ...]:
+    return tuple(first << shift for shift in range(0, 10, 3) if first << shift < TEAM)
+
+
+@routine
+def team_max(rank: Value, TEAM: int) -> Value:
+    """The highest unsigned `rank` in each run of TEAM work-items, given to them all."""
+    covered = min(TEAM, SUBGROUP) if has_subgroups() else 1
+    if covered > 1:
+        rank = _subgroup_rank_max(rank, covered)
+    if covered < TEAM:
+        exchange = local_array(rank.type, group_size())
+        for stride in _strides(covered, TEAM):
+            barrier()
+            exchange[local_id()] = rank
+            barrier()
+            for other in unrolled(1, min(8, TEAM // stride)):
+                rank = maximum(rank, exchange[local_id() ^ other * stride])
+    return rank
+
+
+@routine
+def count_flags(flag: Value) -> tuple[int32, int32]:
+    """How many work-items before this one have raised their flag, and how many in the whole group."""
+    WORDS = group_size() // SUBGROUP
+    flags = local_array(uint32, WORDS)
+    word, bit = local_id() // SUBGROUP, local_id() % SUBGROUP
+    barrier()
+    if has_subgroups():
+        raised = subgroup_ballot(flag)
+        if bit == 0:
+            flags[word] = raised
+    else:
+        if bit == 0:
+            flags[word] = 0
+        barrier()
+        if flag:
+            atomic_or(flags, word, 1 << uint32(bit))
+    barrier()
+    before, total = count_bits(flags[word] & (1 << uint32(bit)) - 1), int32(0)
+    if has_subgroups():
+        count = select(bit < WORDS, count_bits(flags[bit % WORDS]), 0)
+        return before + subgroup_sum(select(bit < word, count, 0)), subgroup_sum(count)
+    for other in unrolled(WORDS):
+        count = count_bits(flags[other])
+        before, total = before + select(other < word, count, 0), total + count
+    return before, total
+
+
+@routine
+def sort_ranks(ranks: Pointer, count: int32, ITEMS: int) -> None:
+    """Sort up to ITEMS for each work-item, highest first. Ranks are distinct, but for zeros, which stand for nothing.
+
+    Each item finds its own place, by a binary search in the run that it merges with, so the cost does not depend on
+    the data. The caller needs no barrier before or after.
+    """
+    GROUP = group_size()
+    held = [ranks.type(0) for _ in unrolled(ITEMS)]
+    places = [int32(0) for _ in unrolled(ITEMS)]
+    run = int32(1)
+    barrier()
+    while run < count:
+        for item in unrolled(ITEMS):
+            at = local_id() + item * GROUP
+            if at < count:
+                held[item] = ranks[at]
+                if run == 1:
+                    places[item] = _place_in_run(ranks, count, at, held[item])
+                else:
+                    places[item] = _place_in_merge(ranks, count, at, held[item], run)
+        barrier()
+        for item in unrolled(ITEMS):
+            if local_id() + item * GROUP < count:
+                ranks[places[item]] = held[item]
+        barrier()
+        run = select(run == 1, _RUN, 2 * run)
+
+
+@routine
+def _place_in_run(ranks: Pointer, count: int32, at: int32, rank: Value) -> int32:
+    first = at & -_RUN
+    place = first
+    for step in unrolled(_RUN):
+        other = ranks[min(first + step, count - 1)]
+        place += int32(((other > rank) | ((other == rank) & (first + step < at))) & (first + step < count))
+    return place
+
+
+@routine
+def _place_in_merge(ranks: Pointer, count: int32, at: int32, rank: Value, run: int32) -> int32:
+    sibling = at & -run ^ run
+    size, is_later = min(run, count - sibling), at & run != 0
+    ahead, step = int32(0), run
+    while step > 0:
+        if ahead + step <= size:
+            other = ranks[sibling + ahead + step - 1]
+            ahead += select((other > rank) | ((other == rank) & is_later), step, 0)
+        step >>= 1
+    return (at & ~run) + ahead

@@ -1,0 +1,146 @@
+"""OpenCL: compile, and launch on the input's queue. `cuda.py` is its mirror image."""
+
+import functools
+import re
+import struct
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..language import Pointer
+from ..planning.devices import Device, UnavailableError
+from ..planning.schedule import SCRATCH, Launch, Ref, Scalar, Schedule
+from .lowering import Lowered, lower_launch
+
+# The most that kernels plan for, whatever a device offers.
+MAX_LOCAL_BYTES = 48 << 10
+MAX_GROUP_SIZE = 1024
+_SAFE_GROUP_SIZE = 256  # Other drivers than NVIDIA's may refuse a large group to a kernel with many registers.
+_TYPICAL = "not present", 32, 32 << 10, _SAFE_GROUP_SIZE
+_WORDS = {"int32": struct.Struct("i"), "int64": struct.Struct("q"), "float32": struct.Struct("f")}
+
+
+def _pyopencl() -> Any:
+    try:
+        import pyopencl
+    except ImportError:
+        raise UnavailableError("OpenCL needs PyOpenCL: pip install pyopencl") from None
+    return pyopencl
+
+
+def _divides_exactly(device: Any) -> bool:
+    return bool(device.single_fp_config & _pyopencl().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+
+
+def list_devices() -> list[Device]:
+    cl = _pyopencl()
+    from ..arrays.pyopencl import all_devices
+
+    try:
+        found = all_devices()
+    except cl.Error:
+        found = []
+    if not found:
+        raise UnavailableError("OpenCL needs a driver: install your GPU's, or PoCL 7 (conda-forge's pocl) for the CPU")
+    return [
+        Device(
+            f"opencl:{index}",
+            device.name.strip(),
+            device.max_compute_units,
+            min(device.local_mem_size, MAX_LOCAL_BYTES),
+            min(
+                device.max_work_group_size,
+                MAX_GROUP_SIZE,
+                MAX_GROUP_SIZE if "NVIDIA" in device.vendor else _SAFE_GROUP_SIZE,
+            ),
+            bool(device.double_fp_config),
+            _divides_exactly(device),
+        )
+        for index, device in enumerate(found)
+    ]
+
+
+def find_device(name: str) -> Device:
+    try:
+        return list_devices()[int(name.partition(":")[2])]
+    except (UnavailableError, IndexError):
+        return Device(name, *_TYPICAL)
+
+
+def source(launch: Launch) -> str:
+    return lower_launch(launch, "opencl")[0].source
+
+
+def build_options(platform_version: str, divides_exactly: bool) -> list[str]:
+    options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * divides_exactly
+    pocl = re.search(r"pocl (\d+)", platform_version, re.IGNORECASE)
+    # Before version 7, PoCL's optimiser miscompiles barriers in loops.
+    return [*options, "-cl-opt-disable"] if pocl and int(pocl[1]) < 7 else options
+
+
+@functools.lru_cache(maxsize=512)
+def _program(lowered: Lowered, context: Any, device: Any) -> Any:
+    """PyOpenCL or the driver keeps the binary on disk, keyed by the source."""
+    cl = _pyopencl()
+    options = build_options(device.platform.version, _divides_exactly(device))
+    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        return cl.Program(context, lowered.source).build(options, [device])
+
+
+def _bound_kernel(step: Launch, library: Any, device: Device) -> tuple[Any, list[Any], list[Any]]:
+    """A kernel with its fixed arguments set, and the buffers and the scalars that each call must set."""
+    lowered, words = lower_launch(step, "opencl")
+    if lowered.local_bytes > device.local_bytes or step.group_size > device.max_group_size:
+        raise ValueError(
+            f"shortlist: {lowered.name} needs {lowered.local_bytes} bytes of local memory and groups of "
+            f"{step.group_size}; {device.name} has {device.local_bytes} and {device.max_group_size}"
+        )
+    kernel = _pyopencl().Kernel(_program(lowered, library.queue.context, library.queue.device), lowered.name)
+    buffers, scalars = [], []
+    for at, (kind, value) in enumerate(words):
+        if kind is Pointer:
+            buffers.append((at, value.array, value.offset))  # Its offset is the next argument.
+        elif type(value) is Scalar:
+            scalars.append((at, slice(8 * value.index, 8 * value.index + kind.bytes)))
+        elif type(value) is not Ref:
+            kernel.set_arg(at, _WORDS[kind.name].pack(value))
+    return kernel, buffers, scalars
+
+
+def bind(schedule: Schedule, arrays: int, scalar_format: str, library: Any) -> Callable[..., int]:
+    cl, queue, device = _pyopencl(), library.queue, find_device(library.device)
+    steps = [
+        (*_bound_kernel(step, library, device), (step.groups * step.group_size,), (step.group_size,))
+        for step in schedule.launches
+    ]
+    scratch_bytes = schedule.scratch_bytes or 8 * schedule.reports
+    pack_scalars, pack_offset = struct.Struct(scalar_format).pack, _WORDS["int64"].pack
+    lock = threading.Lock()  # A Kernel object holds its arguments.
+
+    def launch(*words: Any) -> int:
+        touched = [array for array in words[:arrays] if not isinstance(array, int)]
+        places = [(None, 0) if isinstance(array, int) else (array.base_data, array.offset) for array in words[:arrays]]
+        places.append((library.allocate(scratch_bytes) if scratch_bytes else None, 0))  # At index SCRATCH.
+        packed = pack_scalars(*words[arrays:])
+        events = [event for array in touched for event in array.events]
+        with lock:
+            for kernel, buffers, scalars, global_size, local_size in steps:
+                for at, array, offset in buffers:
+                    kernel.set_arg(at, places[array][0])
+                    kernel.set_arg(at + 1, pack_offset(places[array][1] + offset))
+                for at, span in scalars:
+                    kernel.set_arg(at, packed[span])
+                events = [cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size, None, events)]
+        for array in touched:
+            # Our event follows all of an array's own, so it replaces them, and a later write waits for our read too.
+            array.events[:] = events
+        if not schedule.reports:
+            return 0
+        report = np.empty(1, np.int64)
+        cl.enqueue_copy(queue, report, places[SCRATCH][0], wait_for=events)
+        return int(report[0])
+
+    return launch
