@@ -37,7 +37,7 @@ def set_threads(monkeypatch):
 def limits_of_a_small_gpu():
     """PoCL offers a megabyte of local memory and groups of 4096, which would hide what real GPUs refuse."""
     with pytest.MonkeyPatch.context() as patch:
-        if importlib.util.find_spec("pyopencl") and importlib.util.find_spec("shortlist.gpu.opencl"):
+        if importlib.util.find_spec("pyopencl"):
             patch.setattr("shortlist.gpu.opencl.MAX_LOCAL_BYTES", 32 << 10)
             patch.setattr("shortlist.gpu.opencl.MAX_GROUP_SIZE", 256)
         yield

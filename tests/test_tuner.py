@@ -18,7 +18,8 @@ OPTIONS = {"k": 20, "axis": 0}
 
 
 def forget_in_memory():
-    registry._tuned.cache_clear()
+    registry._tuned_here.clear()
+    registry._tuned_before.cache_clear()
     dispatch.cached_runner.cache_clear()
 
 

@@ -41,6 +41,8 @@ def resolve_axes(op: str, axis: Axis, layout: Any, rank: int) -> tuple[int, ...]
     positions = []
     for part in axis if isinstance(axis, tuple) else (axis,):
         if isinstance(part, int):
+            if rank == 0:
+                raise AxisError(f"{op}: axis must be None for an array of no dimensions, got {part}")
             if not -rank <= part < rank:
                 raise AxisError(f"{op}: axis must be from {-rank} to {rank - 1} for {rank} dimensions, got {part}")
             positions.append(part % rank)

@@ -165,6 +165,8 @@ def describe_detection(
         pipeline.IOU_THRESHOLD, pipeline.ETA, settings.suppresses, settings.agnostic, *map(or_no_limit, cuts)
     )
     slots = pipeline.most_detections(scoring, limits) if settings.max_detections is None else settings.max_detections
+    if slots > pipeline.NO_LIMIT:
+        raise ValueError(f"{op}: max_detections must be at most {pipeline.NO_LIMIT}, or None, got {slots}")
     floors = pipeline.class_floors(settings.per_class)
     problem = pipeline.Detection(images, scoring, floors, decoding, limits, slots, inputs, settings.label_shift)
     outputs = (

@@ -51,7 +51,7 @@ def make_step(
     """`dims` are outermost first and count elements. A contiguous innermost run becomes the unit."""
     walk, unit = merged((size, stride * itemsize, other) for size, stride, other in reversed(dims)), itemsize
     size, stride, index_stride = walk[0]
-    if isinstance(size, int) and stride == itemsize and index_stride == 0:
+    if isinstance(size, int) and size and stride == itemsize and index_stride == 0:
         walk, unit, count = merged(walk[1:]), size * itemsize, count // size
     return Step(
         offset * itemsize,

@@ -79,7 +79,7 @@ def index_select(
     """
     if is_traced(x):
         return traced(_OP, x, indices, axis, mode, layout, out=out)
-    if isinstance(indices, int):
+    if isinstance(indices, int) or (type(axis) is not int and getattr(indices, "ndim", 1) == 0):
         indices = None  # torch's argument order; say so before its index tensor is taken for an axis.
         axis = 0
     elif type(axis) is not int:

@@ -64,16 +64,19 @@ def _tuning_key(problem: Problem, device: Device) -> tuple[Any, ...]:
     return digest, device.name.partition(":")[0], device[1:], type(problem), problem.tuning_class()
 
 
+_tuned_here: dict[tuple[Any, ...], tuple[str, dict[str, Any]]] = {}  # Holds even if the disk cannot be written.
+
+
 @functools.lru_cache(maxsize=1024)
-def _tuned(key: tuple[Any, ...]) -> tuple[str, dict[str, Any]] | None:
+def _tuned_before(key: tuple[Any, ...]) -> tuple[str, dict[str, Any]] | None:
     stored = cache.read("tuning", repr(key))
     return None if stored is None else tuple(json.loads(stored))
 
 
 def remember(problem: Problem, device: Device, choice: Choice) -> None:
-    key = repr(_tuning_key(problem, device))
-    cache.write("tuning", key, json.dumps([choice.kernel, choice.variant]).encode())
-    _tuned.cache_clear()
+    key = _tuning_key(problem, device)
+    _tuned_here[key] = choice.kernel, choice.variant
+    cache.write("tuning", repr(key), json.dumps(_tuned_here[key]).encode())
 
 
 def choose(operator: str, problem: Problem, device: Device, forced: str | None = None) -> Choice:
@@ -83,7 +86,7 @@ def choose(operator: str, problem: Problem, device: Device, forced: str | None =
         if not isinstance(forced, str) or forced not in kernels:
             raise ValueError(f"{operator}: kernel must be one of {list(kernels)} on {device.name}, got {forced!r}")
         kernels = {forced: kernels[forced]}
-    elif tuned := _tuned(_tuning_key(problem, device)):
+    elif tuned := _tuned_here.get(key := _tuning_key(problem, device)) or _tuned_before(key):
         name, variant = tuned
         outcome = kernels[name].build(problem, device, **variant)
         if isinstance(outcome, Schedule):

@@ -94,6 +94,15 @@ def _byte_extent(spec: Spec) -> tuple[int, int]:
     return start * spec.element.itemsize, end * spec.element.itemsize
 
 
+def _may_overlap_itself(spec: Spec) -> bool:
+    reach = 0
+    for stride, size in sorted(zip(map(abs, spec.steps), spec.shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return True
+        reach += (size - 1) * stride
+    return False
+
+
 class _Destinations:
     """Checks `out=` before anything is written."""
 
@@ -150,6 +159,6 @@ class _Destinations:
             raise ValueError(
                 f"{name}: out must be on the input's device and context, {expected.device}, got {spec.device}"
             )
-        if spec.strides is not None and (0 in spec.strides or not self._home.assigns_views):
+        if spec.strides is not None and (_may_overlap_itself(spec) or not self._home.assigns_views):
             raise ValueError(f"{name}: out must be contiguous, got strides {spec.strides}")
         return signature(array), spec.strides is None and spec.alignment == WIDEST_LOAD, *_byte_extent(spec)
