@@ -93,7 +93,7 @@ class NonMaxSuppression(OpRun):
                 f"{op}: boxes must have shape [B, N, 4] and scores [B, C, N], got {boxes.shape} and {scores.shape}"
             )
         most = 0 if max_output_boxes_per_class is None else _single(op, "the most boxes", max_output_boxes_per_class)
-        options = {
+        options: dict[str, Any] = {
             "iou_threshold": 0.0 if iou_threshold is None else _single(op, "iou_threshold", iou_threshold),
             "score_threshold": None if score_threshold is None else _single(op, "score_threshold", score_threshold),
             "max_detections": max(most, 0),

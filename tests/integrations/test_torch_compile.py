@@ -82,13 +82,13 @@ def test_eager_calls_skip_the_operators():
     assert not [name for name in names if name.startswith("shortlist::")]
 
 
-def test_k_and_image_sizes_may_change_without_recompiling():
-    def function(head, k, sizes):
-        return sl.topk(head, k, 1), sl.heads.yolov5(head).to_image(head.shape[:2], sizes)
+def test_k_image_sizes_and_a_tensor_threshold_may_change_without_recompiling():
+    def function(head, k, sizes, threshold):
+        return sl.topk(head, k, 1), sl.heads.yolov5(head, score_threshold=threshold).to_image(head.shape[:2], sizes)
 
     graph = compiled(function, dynamic=True)
-    graph(tensors(3, 23)[0], 4, torch.tensor([[10, 20]] * 3))
-    arguments = tensors(4, 29)[0], 7, torch.tensor([[30, 10], [40, 40], [5, 9], [2, 7]])
+    graph(tensors(3, 23)[0], 4, torch.tensor([[10, 20]] * 3), torch.tensor(0.1))
+    arguments = tensors(4, 29)[0], 7, torch.tensor([[30, 10], [40, 40], [5, 9], [2, 7]]), torch.tensor(0.6)
     with torch.compiler.set_stance("fail_on_recompile"):
         for result, expected in zip(graph(*arguments), function(*arguments), strict=True):
             assert_same(result, expected)

@@ -97,7 +97,7 @@ def view_of(array: Any) -> View:
         device_type, index = array.__dlpack_device__()
         kind = _DEVICE_KINDS.get(device_type)
         capsule = kind and _export(array, LEGACY_STREAM if kind == "cuda" else None)
-    except (BufferError, RuntimeError, TypeError) as error:
+    except (AttributeError, BufferError, RuntimeError, TypeError) as error:
         raise UnsupportedError(f"must be one block of memory that DLPack can export, but: {error}") from error
     if kind is None:
         raise UnsupportedError(f"must be on the CPU or an NVIDIA GPU, got DLPack device type {int(device_type)}")

@@ -47,7 +47,7 @@ def borrowing(adopt: Adopt) -> Callable[[Any], tuple[Any, ...]]:
         # DLPack cannot make a producer wait for us, and it may reuse the inputs' memory once they are dropped.
         library_on(viewed.arrays[0].device).synchronize()
         adopted = functools.partial(adopt, op, request.arrays[0])
-        return result._make(map(adopted, result)) if isinstance(result, tuple) else adopted(result)
+        return result._make(map(adopted, result)) if hasattr(result, "_make") else adopted(result)
 
     def inspect(shape: Any) -> Detour:
         return detour

@@ -128,15 +128,16 @@ def _checked_input(request: Request) -> da.Array:
 
 def select_lazily(request: Request) -> Any:
     x, op = _checked_input(request), request.operator.name
+    options: tuple[Any, ...] = request.options
     if op == "topk":
-        k, axis, rule, _, _, layout = request.options
+        k, axis, rule, _, _, layout = options
     else:
-        k, (axis, keepdims, rule, _, layout) = 1, request.options
+        k, (axis, keepdims, rule, _, layout) = 1, options
     axes = resolve_axes(op, axis, layout, x.ndim)
     if any(math.isnan(x.shape[axis]) for axis in axes):
         raise ValueError(f"{op}: x must have a known length along axis {axis!r}; call x.compute_chunk_sizes() first")
     known = Spec(tuple(1 if math.isnan(size) else size for size in x.shape), x.dtype.name)
-    outputs = request.operator.describe(known, *request.options).outputs
+    outputs = request.operator.describe(known, *options).outputs
 
     ordered = x.transpose(*[axis for axis in range(x.ndim) if axis not in axes], *axes) if axes else x[None]
     pairs = _winners(ordered, _Selection(op, k, rule, max(1, len(axes))))

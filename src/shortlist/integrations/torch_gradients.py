@@ -14,7 +14,7 @@ def _in_range(indices: torch.Tensor, size: Any, mode: str) -> torch.Tensor:
     """The positions, from 0, that a gather read."""
     signed = indices.long()
     if indices.dtype is torch.uint64:  # Those from 2**63 on became negative.
-        wrapped = signed % size + 2 * (2**62 % size) * 2
+        wrapped = signed % size + 4 * (2**62 % size)
         signed = torch.where(signed < 0, wrapped if mode == "wrap" else size - 1, signed)
     return (signed if mode == "wrap" else signed.clamp(-size, size - 1)) % size
 

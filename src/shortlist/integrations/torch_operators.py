@@ -88,7 +88,7 @@ class _Operator:
 
 
 def _register_all() -> None:
-    functions = vars(shortlist) | vars(shortlist.heads) | {"take": _take, "to_image": _to_image}
+    functions: dict[str, Any] = vars(shortlist) | vars(shortlist.heads) | {"take": _take, "to_image": _to_image}
     for name in RESULTS:
         _Operator(name, functions[name]).register()
 
