@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ def _table(rows: list[Row]) -> Iterator[str]:
 
 
 def _markdown(run: Run) -> Iterator[str]:
-    yield f"## `python -m benchmarks {' '.join(run['arguments'])}`\n"
+    yield f"## `python -m benchmarks {shlex.join(run['arguments'])}`\n"
     yield f"Hardware: {', '.join(f'{name} {value}' for name, value in run['hardware'].items())}.\n"
     yield f"Versions: {', '.join(f'{name} {version}' for name, version in run['versions'].items())}.\n"
     yield "Geometric means:\n"
@@ -71,7 +72,7 @@ def _draw(runs: list[Run], path: Path) -> None:
         axes.bar_label(bars, [f"{_times(row.ratio)} {row.fastest_peer}" for row in rows], fontsize=7, padding=2)
         axes.axvline(1, color="black", linewidth=0.8)
         ratios = [1, *(row.ratio for row in rows)]
-        axes.set(xscale="log", xlim=(min(ratios) / 2, max(ratios) * 3), ylim=(len(rows), -1))
+        axes.set(xscale="log", xlim=(min(ratios) / 5, max(ratios) * 5), ylim=(len(rows), -1))
         axes.set_title(f"{run['command']}: {run['hardware'].get('GPU') or run['hardware']['processor']}")
         axes.set_xlabel("the fastest peer's time over shortlist's")
         axes.xaxis.set_major_formatter("{x:g}x")

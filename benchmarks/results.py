@@ -147,7 +147,7 @@ class Results:
         if self.path:
             run = {
                 "command": self.command,
-                "arguments": sys.argv[1:],
+                "arguments": [Path(argument).name for argument in sys.argv[1:]],  # Reports get published: no folders.
                 "hardware": self.hardware,
                 "versions": {name: sys.modules[name].__version__ for name in _LIBRARIES if name in sys.modules},
                 "rows": [dataclasses.asdict(row) for row in self.rows.values()],

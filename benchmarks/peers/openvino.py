@@ -46,8 +46,8 @@ def _topk(x: Any, k: int, axis: int, mode: str = "max") -> list[Any]:
 def ways(job: Job) -> Iterator[Way]:
     job = job.converted(to_numpy)
     arrays, options, axis = job.arrays, job.options, job.options.get("axis")
-    if axis is not None and not arrays[0].flags.c_contiguous:
-        return  # It cannot read a view in place.
+    if axis is not None and (not arrays[0].flags.c_contiguous or arrays[0].itemsize == 8):
+        return  # It cannot read a view in place, and it rounds 64-bit types to 32 bits.
 
     def retyped(result: np.ndarray) -> np.ndarray:
         return result.view(arrays[0].dtype)  # It hands bfloat16 back under another type's name.
