@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from backends import backend
 from numpy.testing import assert_allclose, assert_array_equal
 
 import shortlist as sl
@@ -64,6 +65,11 @@ class TestSample:
         found = [(record["label"], round(record["score"], 3)) for record in result["images"][0]]
         assert found == [("cup", 0.999), ("dining table", 0.994), ("spoon", 0.992)]
         assert result["device"] == device.device
+
+    def test_torch_holds_the_arrays_on_cuda_where_there_is_no_cupy(self, shell, monkeypatch):
+        name = backend("cuda").device
+        monkeypatch.setitem(sys.modules, "cupy", None)
+        assert shell.json(f"detect --device {name}")["images"] == shell.json("detect")["images"]
 
     def test_is_printed_and_drawn(self, shell, pillow):
         lines = shell.table("detect")
