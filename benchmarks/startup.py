@@ -31,7 +31,9 @@ _IMPORT_MS, _WARM_MS = 50, 1000
 def _milliseconds(statement: str, cache: str) -> float:
     """From just after NumPy's import, so it includes ours."""
     command = [sys.executable, "-c", _TIMED.format(statement=statement)]
-    process = subprocess.run(command, env=os.environ | {"SHORTLIST_CACHE_DIR": cache}, capture_output=True, text=True)
+    # An installed package has its bytecode, so a checkout must be allowed to keep its own.
+    settings = {"SHORTLIST_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
+    process = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     if process.returncode:
         raise RuntimeError(process.stderr[-500:])
     return float(process.stdout) * 1e3
