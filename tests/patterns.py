@@ -139,9 +139,9 @@ PATTERNS = (
 )
 
 
-def batches_of_every_pattern(rng, rows, n, dtype):
+def batches_of_patterns(rng, rows, n, dtype, patterns=PATTERNS):
     """[rows, n] arrays. Counting through all of them, row i has pattern i modulo their number."""
-    batches = -(-len(PATTERNS) // rows)
-    each = -(-batches * rows // len(PATTERNS))
-    interleaved = np.stack([pattern(rng, (each, n), dtype) for pattern in PATTERNS], axis=1).reshape(-1, n)
+    batches = -(-len(patterns) // rows)
+    each = -(-batches * rows // len(patterns))
+    interleaved = np.stack([pattern(rng, (each, n), dtype) for pattern in patterns], axis=1).reshape(-1, n)
     return interleaved[: batches * rows].reshape(batches, rows, n)

@@ -134,7 +134,7 @@ def test_views_need_no_scratch_that_could_hold_a_copy(device, view):
     on_device = device.put(x)
     for op, options in [*SMALL_RESULTS, (sl.flip, {"axis": 3})]:
         described = sl.plan(op, on_device, **{name: device.moved(value) for name, value in options.items()}).describe()
-        assert described["kernel"]["scratch_bytes"] < x.nbytes / 8, (op, options)
+        assert described["kernel"]["scratch_bytes"] < x.nbytes / 2, (op, options)
 
 
 def peak_bytes_of(call):

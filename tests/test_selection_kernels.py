@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from array_oracles import check
 from every_kernel import candidates, check_every_kernel, fitting_plans
-from patterns import DTYPES, PATTERNS, batches_of_every_pattern, skip_if_slow_to_compile
+from patterns import DTYPES, PATTERNS, ascending, batches_of_patterns, masked, random, skip_if_slow_to_compile
 
 import shortlist as sl
 
@@ -84,6 +85,17 @@ TOPK_FAMILIES = {
 # These take longer, so they run in one dtype of each item size.
 ARGMAX_EXHAUSTIVE = [*sweep(EVERY_SHORT_LENGTH, [1]), Case(1, 600_001)]
 TOPK_EXHAUSTIVE = [*sweep(EVERY_SHORT_LENGTH, [3]), Case(1, 300_001, 50), Case(1, 70_000, 70_000)]
+# A large GPU changes its tactics at these sizes: wider loads, smaller teams, more levels.
+FILLING_A_GPU = [
+    Case(8192, 300, 2, by_columns),
+    Case(100_000, 21, 3, by_columns),
+    Case(100_000, 21, 3),
+    Case(4500, 1000, 5),
+    Case(600, 3000, 200),
+    Case(1, 4_000_003, 1000),
+]
+# For the dtypes in which an emulated GPU cannot afford the rest.
+THIN = [Case(ALL, 321, 4), Case(1024, 40, 4, by_columns), Case(ALL, 20_001, 4, padded), Case(ALL, 21, 4)]
 ONE_OF_EACH_SIZE = ["int8", "bfloat16", "float32", "int64"]
 
 
@@ -96,7 +108,7 @@ def three_threads(set_threads):
 def inputs_of(cases, dtype):
     rng = np.random.default_rng(0)
     for case in cases:
-        for batch in batches_of_every_pattern(rng, case.rows, case.n, dtype):
+        for batch in batches_of_patterns(rng, case.rows, case.n, dtype):
             yield case, *case.storage(batch)
 
 
@@ -133,15 +145,29 @@ def test_every_topk_kernel_matches_the_oracle(device, family, dtype):
 
 
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
-def test_every_argmax_kernel_at_every_short_length_and_a_very_long_one(device, dtype):
-    skip_if_slow_to_compile(device, dtype)
-    check_argmax(device, ARGMAX_EXHAUSTIVE, dtype)
+def test_every_argmax_kernel_in_each_item_size(device, dtype):
+    check_argmax(device, THIN if device.compiles_slowly else ARGMAX_EXHAUSTIVE, dtype)
 
 
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
-def test_every_topk_kernel_at_every_short_length_and_a_very_long_one(device, dtype):
-    skip_if_slow_to_compile(device, dtype)
-    check_topk(device, TOPK_EXHAUSTIVE, dtype)
+def test_every_topk_kernel_in_each_item_size(device, dtype):
+    check_topk(device, THIN if device.compiles_slowly else TOPK_EXHAUSTIVE, dtype)
+
+
+@pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
+@pytest.mark.parametrize("case", FILLING_A_GPU, ids=lambda case: f"{case.rows}x{case.n}-{case.storage.__name__}")
+def test_every_kernel_at_sizes_that_fill_a_gpu(device, case, dtype):
+    if device.name == "cpu" or device.compiles_slowly:
+        pytest.skip("needs a real GPU")
+    batches = batches_of_patterns(np.random.default_rng(0), case.rows, case.n, dtype, (random, ascending, masked))
+    for x, axis in map(case.storage, batches):
+        check_every_kernel(device, sl.argmax, x, axis=axis, variants=False)
+        check_every_kernel(device, sl.topk, x, case.k, axis=axis, variants=False)
+
+
+def test_a_row_long_enough_for_a_second_level_of_chunk_peaks(device):
+    for x in batches_of_patterns(np.random.default_rng(0), 1, 2_000_003, "float32", (ascending, masked)):
+        check(device, sl.topk, x, 50)
 
 
 @pytest.mark.parametrize(
