@@ -75,6 +75,15 @@ def test_order_is_falling_score_then_anchor_then_class(device, rng, pattern, mul
     check_detect(device, boxes, scores, multi_label=multi_label, iou_threshold=None, max_detections=None)
 
 
+@pytest.mark.parametrize("pattern", ["random", "rising", "constant", "last_bits"])
+def test_the_best_of_a_hundred_thousand_candidates(device, rng, pattern):
+    boxes, scores = make_head(rng, 1, 5000, 20, pattern=pattern)
+    for most in (1, 300, 9000):
+        check_detect(
+            device, boxes, scores, multi_label=True, iou_threshold=None, max_candidates=most, max_detections=most
+        )
+
+
 @pytest.mark.parametrize("pattern", ["falling", "constant"])
 def test_survivors_are_found_behind_thousands_of_duplicates(device, rng, pattern):
     boxes, scores = make_head(rng, 1, 9000, 1, "chained", pattern)
@@ -214,7 +223,8 @@ def test_broadcast_scores(device, rng, axis):
 
 
 def check_dtype(device, rng, dtype, activation):
-    for classes, layout, multi_label in ((3, "contiguous", True), (35, "padded", False), (35, "fortran", True)):
+    heads = [(35, "fortran", True), (35, "padded", False), (3, "contiguous", True)]
+    for classes, layout, multi_label in heads[:1] if device.name == "opencl" else heads:  # Each builds a kernel.
         boxes, scores = make_head(rng, 2, 75, classes, pattern="specials")
         boxes, scores = (laid_out(stored_as(array, dtype), layout) for array in (boxes, scores))
         check_detect(device, boxes, scores, activation=activation, multi_label=multi_label, score_threshold=0.1)

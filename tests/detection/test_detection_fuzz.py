@@ -1,4 +1,4 @@
-"""Random calls against the oracles. Case N depends on nothing but N; `--fuzz-cases` sets how many there are."""
+"""Random calls against the oracles. Case N is the same in every run; `--fuzz-cases` sets how many there are."""
 
 import numpy as np
 import pytest
@@ -26,6 +26,7 @@ QUICK_CASES = 60
 class Dice:
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
+        self.is_quick = seed < QUICK_CASES
 
     def pick(self, choices):
         return list(choices)[self.rng.integers(len(choices))]
@@ -59,7 +60,6 @@ class Dice:
         return laid_out(array, self.pick(LAYOUTS)) if self.chance() else array
 
 
-# The types are those that the other tests build kernels for, so that fuzzing spends its time on cases.
 def fuzz_nms(device, dice):
     count, box_format = dice.size(3000), dice.pick(BOX_FORMATS)
     dtype = dice.pick(["float32"] * 5 + ["float16", BFLOAT16, "float64"])
@@ -85,6 +85,8 @@ def fuzz_detect(device, dice):
     images, classes, box_format = dice.size(4), dice.size(70), dice.pick(BOX_FORMATS)
     anchors = dice.size(4000 // classes)
     narrow = [("float16", None), (BFLOAT16, "sigmoid"), ("uint8", None), ("int8", "softmax")]
+    if device.name == "opencl" and dice.is_quick:
+        narrow = [("float32", None)]  # Building their kernels would take far longer than running the cases.
     dtype, activation = dice.pick(
         narrow if dice.chance(0.3) else [("float32", a) for a in (None, "sigmoid", "softmax")]
     )

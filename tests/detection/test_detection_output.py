@@ -128,7 +128,7 @@ def test_conf_may_sit_in_padded_tiles(device):
 def test_16_bit_floats_give_what_their_float32_values_give(device):
     for dtype in [np.float16] if device.name == "opencl" else [np.float16, BFLOAT16]:
         inputs = [array.astype(dtype) for array in ssd(2, 100, 5)]
-        check_detection_output(device, *inputs, nms_threshold=0.45, confidence_threshold=0.3, top_k=30)
+        check_detection_output(device, *inputs, nms_threshold=0.45, confidence_threshold=0.3, keep_top_k=30)
 
 
 @pytest.mark.parametrize("spelling", ["corner_size", "Corner_Size", "caffe.PriorBoxParameter.CORNER_SIZE"])
@@ -145,6 +145,10 @@ def test_prior_boxes_of_several_maps_feed_detection_output(device):
     priors = np.concatenate(maps, axis=-1)[None]
     loc, conf, _ = ssd(1, 20, 3)
     check_detection_output(device, loc, conf, priors, nms_threshold=0.45)
+
+
+def test_the_rows_of_more_images_than_a_work_group_holds_are_packed_from_the_top(device):
+    check_detection_output(device, *ssd(1030, 3, 3), nms_threshold=0.45, confidence_threshold=0.7, keep_top_k=2)
 
 
 def test_an_empty_batch_has_no_rows(device):

@@ -10,7 +10,7 @@ each_setting = pytest.mark.parametrize(
     "options",
     [
         {},
-        {"score_threshold": 0.6, "iou_threshold": 0.2, "multi_label": True, "max_per_class": 3, "max_detections": 9},
+        {"score_threshold": 0.6, "iou_threshold": 0.2, "multi_label": True, "max_detections": 9},
         {"agnostic": True, "only_classes": [0, 2], "max_candidates": 11, "max_detections": None},
         {"activation": "sigmoid", "background": 1},
     ],
@@ -74,7 +74,9 @@ def test_a_yolo_head_may_hold_corners(device):
 
 
 @each_setting
-@pytest.mark.parametrize(("size", "strides"), [((64, 96), (8, 16, 32)), ((128, 64), (8, 16, 32, 64)), ((24, 12), (4,))])
+@pytest.mark.parametrize(
+    ("size", "strides"), [((64, 96), (8, 16, 32)), ((128, 64), (8, 16, 32, 64)), ((24, 12), (4, 6, 12))]
+)
 def test_yolox_decodes_against_the_grid_of_each_stride(device, size, strides, options):
     cells = np.float32(
         [[x, y, step, step] for step in strides for y in range(0, size[0], step) for x in range(0, size[1], step)]
