@@ -7,6 +7,7 @@ import pytest
 from array_oracles import assert_same_bits, expected_of
 from backends import backend
 from guards import run_guarded
+from patterns import DTYPES, any_bits
 
 import shortlist as sl
 
@@ -65,6 +66,12 @@ def test_out_is_filled_and_returned(call, device):
 def test_out_may_start_at_any_element(call, device):
     for shift in range(3):
         assert_same_bits(run_guarded(device, call.function, call.arrays, call.expected, shift=shift), call.expected)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_an_unaligned_out_may_have_any_dtype(device, dtype):
+    x = any_bits(np.random.default_rng(0), 9, dtype)
+    assert_same_bits(run_guarded(device, functools.partial(sl.flip, axis=0), [device.put(x)], x, shift=1), x[::-1])
 
 
 def test_a_strided_out_is_filled_and_its_gaps_are_kept(call, device):
