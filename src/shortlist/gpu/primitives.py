@@ -1,6 +1,6 @@
 """What a GPU kernel can do beyond arithmetic. Every work-item of a group must reach each barrier and sub-group call."""
 
-from ..language import Pointer, Value, int32, int64, rule, uint32, uint64, uint128
+from ..language import Pointer, Value, int32, int64, integer_type, rule, uint32, uint64, uint128
 from ..language.traced import as_type
 from .lowering.writer import writer
 
@@ -30,7 +30,10 @@ def global_id() -> int64:
 
 @rule
 def barrier() -> None:
-    """Orders the group's accesses to local and global memory."""
+    """Orders the group's accesses to local and global memory.
+
+    Keep it out of run-time `if`s: PoCL copies the rest of the kernel for each such barrier, and can take hours.
+    """
     writer().line(writer().dialect.primitives["barrier"] + ";")
 
 
@@ -76,8 +79,8 @@ def count_bits(bits: Value) -> int32:
 
 
 @rule
-def first_bit(bits: uint64) -> int32:
-    return 63 - writer().primitive("leading_zeros", int32, as_type(bits & -bits, uint64))
+def last_bit(bits: uint32) -> int32:
+    return 31 - writer().primitive("leading_zeros", int32, as_type(bits, uint32))
 
 
 @rule
@@ -93,6 +96,18 @@ def from_words(words: tuple[Value, ...]) -> Value:
     if len(words) == 4:
         return writer().primitive("join", uint128, from_words(words[2:]), from_words(words[:2]))
     return uint64(words[1]) << 32 | uint64(words[0]) if len(words) == 2 else words[0]
+
+
+@rule
+def packed(items: tuple[Value, ...]) -> Value:
+    """Integers side by side in one word of 4, 8 or 16 bytes, the first lowest."""
+    bits = items[0].type.bits
+    items = tuple(integer_type(bits // 8, signed=False)(item) for item in items)
+    if bits >= 32:
+        return from_words(sum(map(words_of, items), ()))
+    shifted = [uint32(item) << at * bits % 32 for at, item in enumerate(items)]
+    each = 32 // bits
+    return from_words(tuple(sum(shifted[at + 1 : at + each], shifted[at]) for at in range(0, len(items), each)))
 
 
 @rule

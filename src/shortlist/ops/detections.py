@@ -15,7 +15,7 @@ from ..planning.schedule import Scalar
 from ..rules.indices import ZERO
 from ..spec import Spec
 from .checks import integer_array, one_of, positive, required
-from .gather import index_check, indexed_gather, make_step, refuse_empty_axis
+from .gather import index_check, indexed_gather, make_step
 
 _FRAME = struct.Struct("6f"), struct.Struct("6i")
 
@@ -64,8 +64,8 @@ class Detections(NamedTuple):
 
 
 def _sizes(name: str, sizes: Any, count: int) -> list[list[float]]:
-    values = np.asarray(sizes) if isinstance(sizes, tuple | list) else to_host(sizes, "to_image", name)
-    if values.shape not in ((), (2,), (1, 2), (count, 2)):
+    values = np.array(sizes, object) if isinstance(sizes, tuple | list) else to_host(sizes, "to_image", name)
+    if values.shape not in ((), (2,), (1, 2), (count, 2)) or any(np.ndim(size) for size in values.flat):
         each = f", or one for each of the {count} images" * (count != 1)
         raise ValueError(f"to_image: {name} must be (height, width){each}, got shape {values.shape}")
     return [
@@ -121,12 +121,11 @@ def _describe_take(extra: Spec, indices: Spec | None) -> Description:
     if len(extra.shape) < 2 or extra.shape[0] != images:
         raise ValueError(f"take: extra must have shape [{images}, N, ...], one row an anchor, got {extra.shape}")
     shape = (images, slots, *extra.shape[2:])
-    refuse_empty_axis("take", extra.shape[1], math.prod(shape))
     dims = [(images, extra.steps[0], indices.steps[0]), (slots, 0, indices.steps[1])]
     dims += [(size, stride, 0) for size, stride in zip(extra.shape[2:], extra.steps[2:], strict=True)]
     step = make_step(dims, extra.element.itemsize, math.prod(shape), extra.steps[1], extra.shape[1])
     check = (
-        index_check(indices, extra.shape[1]) if extra.device == "cpu" else None
+        index_check(indices, extra.shape[1]) if extra.device == "cpu" and extra.shape[1] else None
     )  # A GPU would have to be waited for.
     problem = indexed_gather(extra, indices, ZERO, [step], check) if math.prod(shape) else None
     return Description(problem, (Spec(shape, extra.dtype, extra.device),), finish=check and _refuse_missing_rows)

@@ -149,7 +149,7 @@ class _Destinations:
         name = self._operator.name
         operand = operand_of(signature(array), name, "out")
         if not isinstance(operand, Operand) or type(operand.library) is not type(self._home):
-            raise TypeError(f"{name}: out must be a plain {self._home.kind} like the input, got {type(array).__name__}")
+            raise TypeError(f"{name}: out must be a plain {self._home.kind} like the input, with no gradient, got {type(array).__name__}")
         spec = operand.spec
         if spec.dtype != expected.dtype:
             raise TypeError(f"{name}: out must have dtype {expected.dtype}, got {spec.dtype}")

@@ -164,12 +164,13 @@ def read_weight(scoring: Scoring, image: int64, anchor: int64) -> Value:
 
 
 @rule
-def read_proposal(proposals: Proposals, index: int64) -> tuple[Box, int64]:
+def read_proposal(proposals: Proposals, index: int64) -> tuple[Box, Value]:
     """A box of `nms` and its class. Overlap is the same with x and y exchanged, so their order does not matter."""
     box = to_corners(read_box(proposals.boxes, 0, index, 0, proposals.REAL), proposals.form)
     if not proposals.HAS_CLASSES:
-        return box, int64(0)
-    return box, int64(order_key(proposals.classes[index * proposals.class_stride], proposals.class_order))
+        return box, int32(0)
+    label = order_key(proposals.classes[index * proposals.class_stride], proposals.class_order)
+    return box, label if label.type is int64 else int32(label)
 
 
 @rule
@@ -183,6 +184,11 @@ def thresholds_of(proposals: Proposals) -> tuple[Value, Value]:
 def candidate_word(key: Value, anchor: Value, label: Value, classes: int64) -> Value:
     """One int64 that orders candidates by falling score, then anchor, then class."""
     return int64(key) << 32 | _LAST_PLACE - (anchor * classes + label)
+
+
+@rule
+def label_in(word: int64, anchor: int64, classes: int64) -> int64:
+    return (~word & _LAST_PLACE) - anchor * classes
 
 
 @rule

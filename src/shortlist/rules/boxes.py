@@ -92,11 +92,29 @@ def intersects(a: Box, b: Box) -> Value:
 
 
 @rule
+def area(box: Box) -> Value:
+    return (box.x2 - box.x1) * (box.y2 - box.y1)
+
+
+@rule
+def share_for(threshold: Value) -> Value:
+    """An IoU above `threshold` needs an intersection of at least this share of the two areas' sum."""
+    return threshold / (1.0 + threshold) * 0.999
+
+
+@rule
+def may_exceed(a: Box, b: Box, areas: Value, share: Value) -> Value:
+    """True wherever `iou` is above the threshold behind `share`, and seldom elsewhere. It needs no division."""
+    width = _extent(a.x1, a.x2, b.x1, b.x2)
+    return (width > 0.0) & (width * _extent(a.y1, a.y2, b.y1, b.y2) >= areas * share)
+
+
+@rule
 def iou(a: Box, b: Box) -> Value:
     """Intersection over union, by one rounded division. Empty, inverted and NaN boxes give 0."""
     width, height = _extent(a.x1, a.x2, b.x1, b.x2), _extent(a.y1, a.y2, b.y1, b.y2)
     common = width * height
-    ratio = common / ((a.x2 - a.x1) * (a.y2 - a.y1) + (b.x2 - b.x1) * (b.y2 - b.y1) - common)
+    ratio = common / (area(a) + area(b) - common)
     return select((width > 0.0) & (height > 0.0) & (ratio > 0.0), ratio, like(ratio, 0.0))
 
 

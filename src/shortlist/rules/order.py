@@ -40,6 +40,16 @@ def order_key(bits: Value, order: Order) -> Value:
 
 
 @rule
+def element_of(key: Value, order: Order) -> tuple[Value, Value]:
+    """The bits behind a key, and whether it tells them: it does not keep the sign of a zero or the bits of a NaN."""
+    if not order.FLOATING:
+        return key ^ like(key, order.flip), True
+    magnitude = select(key < 0, -key, key)
+    sign = (key ^ like(key, order.flip)) & key.type.min
+    return magnitude | sign, (key != 0) & (key != like(key, order.nan_key))
+
+
+@rule
 def score_key(score: Value) -> Value:
     """The key of a float32 detection score. NaN is below every threshold."""
     return order_key(bitcast(score, int32), Order(0, _FLOAT32_INFINITY, int32.min, True))

@@ -23,9 +23,11 @@ def weighted(score: Value, weight: Value, ROLE: str | None) -> Value:
 
 
 @rule
-def may_pass(peak: Value, top: Value, weight: Value, lowest: Value, ROLE: str | None, ACTIVATION: str | None) -> Value:
-    """False only if no class of an anchor reaches the key `lowest`. `peak` is its highest foreground logit."""
-    ceiling = activate(peak, top, 1.0, ACTIVATION)
+def may_pass(
+    peak: Value, top: Value, total: Value, weight: Value, lowest: Value, ROLE: str | None, ACTIVATION: str | None
+) -> Value:
+    """False only if no logit up to `peak` reaches the key `lowest`. A softmax `total` not yet known may be given as 1."""
+    ceiling = activate(peak, top, total, ACTIVATION)
     if ACTIVATION:
         ceiling = ceiling * 1.00001 + 1e-37  # Rounding keeps exp from being quite monotonic.
     ceiling = weighted(ceiling, weight, ROLE)

@@ -35,7 +35,8 @@ def suppress_proposals(
         failed = memory == 0
         for at in range(min(size, max_candidates - seen)):
             index = int64(batch.indices[at])
-            box, label = read_proposal(proposals, index)
+            box, stored_label = read_proposal(proposals, index)
+            label = int64(stored_label)
             if not is_suppressed(kept, box, label, threshold, eta):
                 out[kept_count(kept)] = index
                 keep(kept, box, label)

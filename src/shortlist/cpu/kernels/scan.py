@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...language import Pointer, Table, Value, float32, int32, int64, kernel, length, routine, rule, select
 from ...planning.schedule import OUT_OF_MEMORY
-from ...routines.detection import Field, Scoring, candidate_word, offset_in, read_number, value_in, weight_of
+from ...routines.detection import Field, Scoring, candidate_word, label_in, offset_in, read_number, value_in, weight_of
 from ...rules.activations import activate, higher_logit, softmax_term, softmax_total
 from ...rules.indices import divide
 from ...rules.order import score_key
@@ -71,7 +71,7 @@ def _highest_lane(scoring: Scoring, logits: Value) -> Value:
 
 @rule
 def _may_pass(scoring: Scoring, peaks: Value, tops: Value, weights: Value) -> int64:
-    return bits_of(may_pass(peaks, tops, weights, scoring.lowest, scoring.ROLE, scoring.ACTIVATION))
+    return bits_of(may_pass(peaks, tops, 1.0, weights, scoring.lowest, scoring.ROLE, scoring.ACTIVATION))
 
 
 @rule
@@ -258,7 +258,7 @@ def _score_classes(
         if hits != 0:
             _append(own, scan.report, hits, words, staging)
     winner = lane_max(best)
-    if scoring.multi_label == 0 and winner >> 32 >= _floor(scan, (~winner & 0xFFFFFFFF) - anchor * scoring.classes):
+    if scoring.multi_label == 0 and winner >> 32 >= _floor(scan, label_in(winner, anchor, scoring.classes)):
         _append(own, scan.report, int64(1), spread(winner, LANES), staging)
 
 

@@ -3,9 +3,9 @@
 from ...language import Const, Pointer, int32, int64, kernel, maximum, select, uint32, unrolled
 from ...routines.addressing import Winners
 from ...rules.indices import divide
-from ..primitives import global_id, local_id
+from ..primitives import global_id, last_bit, local_id
 from .lines import first_index, inside, line_of, load_vector
-from .ranks import Rows, key_type, keys_in, make_rank, peak_in, store_winner, tie_place
+from .ranks import Rows, key_type, keys_in, make_rank, peak_in, store_winner
 from .teams import team_max
 
 LOADS = 4  # Vectors that a work-item has in flight.
@@ -18,7 +18,9 @@ def best_by_team(rows: Rows, winners: Winners, vectors: int64, pieces: int64, pa
     Only each vector's peak is compared; the winning vector alone is searched for the index.
     """
     ELEMENT = rows.x.type
-    row, piece = divide(global_id() // TEAM, pieces)
+    row, piece = global_id() // TEAM, int64(0)
+    if pieces > 1:
+        row, piece = divide(row, pieces)
     line = line_of(rows, min(row, rows.count - 1))
     best, best_first = key_type(ELEMENT)(key_type(ELEMENT).min), rows.n
     best_words = [uint32(0) for _ in unrolled(4)]
@@ -30,16 +32,17 @@ def best_by_team(rows: Rows, winners: Winners, vectors: int64, pieces: int64, pa
             wins = (peak > best) | ((peak == best) & ((rows.last_tie != 0) | (best_first == rows.n)))
             if wins & (firsts[load] < rows.n):
                 best, best_first, best_words = peak, firsts[load], loaded[load]
-    start, stop = inside(line, best_first)
-    found = select(best_first < rows.n, make_rank(best, tie_place(rows, max(best_first, 0)), rows.RANK), 0)
+    last_tie = rows.last_tie != 0
+    # Any number that grows with the vector will do as its index; this one keeps the rank above zero.
+    found = select(best_first < rows.n, make_rank(best, max(best_first, 0) + int64(last_tie), rows.RANK, last_tie), 0)
     winner = team_max(found, TEAM)
     if row < rows.count and found == winner and (found != 0 or local_id() % TEAM == 0):
-        keys = keys_in(best_words, ELEMENT, rows.order)
-        place = int32(-1)
+        keys, matches = keys_in(best_words, ELEMENT, rows.order), uint32(0)
         for item in unrolled(len(keys)):
-            matches = (keys[item] == best) & (item >= start) & (item < stop)
-            place = select(matches & ((place < 0) | (rows.last_tie != 0)), item, place)
-        rank = select(found != 0, make_rank(best, tie_place(rows, best_first + int64(place)), rows.RANK), 0)
+            matches |= uint32(keys[item] == best) << item
+        matches &= inside(line, best_first)
+        place = last_bit(select(last_tie, matches, matches & -matches))
+        rank = select(found != 0, make_rank(best, best_first + int64(place), rows.RANK, last_tie), 0)
         if pieces == 1:
             store_winner(rows, winners, row, int64(0), rank)
         else:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...language import Const, Pointer, Value, float32, int32, int64, kernel, routine, rule, select, uint64
+from ...language import Const, Pointer, Value, float32, int32, int64, kernel, routine, rule, select, uint32, uint64
 from ...ops.pipeline import NO_LIMIT, Detection, most_candidates
 from ...planning.devices import Device
 from ...planning.registry import register
@@ -21,8 +21,9 @@ from ...routines.detection import (
 )
 from ...rules.indices import divide
 from ..primitives import advanced, atomic_add, barrier, global_id, group_id, group_size, local_array, local_id
-from .collecting import collect, items_that_fit, make_collector
-from .scan import Lists, scan_scores, start_lists, word_of
+from .collecting import Reader, collect
+from .local_sort import items_that_fit, make_sorter
+from .scan import COUNT_PITCH, Lists, scan_scores, start_lists, word_of
 from .suppression import LOCAL_BYTES, STAGED, Boxes, Entrant, make_stage, meet_kept, refuse_inexact, settle_batch
 from .tables import stored_table
 from .teams import count_flags
@@ -41,6 +42,19 @@ def _fetch(source: _Remaining, step: int64) -> uint64:
 @rule
 def _ranks_in(source: _Remaining, rank: uint64) -> tuple[uint64]:
     return (select(rank < source.ceiling, rank, 0),)
+
+
+@rule
+def _hits_in(source: _Remaining, rank: uint64, bound: uint64) -> uint32:
+    return uint32((rank >= bound) & (rank < source.ceiling))
+
+
+@rule
+def _rank_at(source: _Remaining, rank: uint64, item: int32) -> uint64:
+    return rank
+
+
+_READER = Reader(_fetch, _ranks_in, _hits_in, _rank_at)
 
 
 @routine
@@ -77,13 +91,13 @@ def suppress_candidates(
 ) -> None:
     """A group for each image. It orders only as many candidates as it needs, decodes only those, and stops when full."""
     GROUP, image, lane = group_size(), group_id(), local_id()
-    collector, stage = make_collector(uint64, ITEMS), make_stage(float32)
+    sorter, stage = make_sorter(uint64, ITEMS), make_stage(float32, int32)
     kept = Boxes(advanced(all_kept.corners, 4 * image * kept_pitch), advanced(all_kept.labels, image * kept_pitch))
     if HAS_QUOTAS:
         labels, tallies = local_array(int32, GROUP), advanced(all_tallies, 2 * image * classes)
         for at in range(int64(lane), 2 * classes, GROUP):
             tallies[at] = 0
-    listed, slots = lists.counts[image], int32(found.slots)
+    listed, slots = lists.counts[image * COUNT_PITCH], int32(found.slots)
     remaining = _Remaining(advanced(lists.ranks, image * lists.pitch), uint64(uint64.max))
     most = min(listed, int32(limits.max_candidates))
     seen, kept_count, total, ordered, taken = int32(0), int32(0), int32(0), int32(0), int32(0)
@@ -92,25 +106,29 @@ def suppress_candidates(
             wanted = min(select(seen == 0, int32(GROUP // 2), ITEMS * GROUP // 2), most - seen)
             surveys = listed - seen > min(2 * wanted + GROUP, ITEMS * GROUP)
             ordered, bound = collect(
-                collector, _fetch, _ranks_in, remaining, int64(listed), wanted, uint64(0), surveys, int32(0)
+                sorter, _READER, remaining, int64(listed), wanted, uint64(0), surveys, int32(0), listed
             )
             remaining, taken = _Remaining(remaining.ranks, bound), int32(0)
         size = min(ordered - taken, most - seen, GROUP)
-        score, anchor, label = split_candidate(word_of(collector.ranks[taken + min(lane, size - 1)]), classes)
+        score, anchor, label = split_candidate(word_of(sorter.ranks[taken + min(lane, size - 1)]), classes)
         passes = lane < size
         box = decode_box(decoding, image, anchor, label)
-        if HAS_QUOTAS and limits.candidates_per_class < int64(most):
-            passes = _within_quota(passes, label, limits.candidates_per_class, tallies, labels)
-        has_class_limit = HAS_QUOTAS and limits.max_per_class < found.slots
-        if HAS_QUOTAS and has_class_limit and passes and limits.agnostic == 0:
-            passes = int64(atomic_add(tallies, classes + label, 0)) < limits.max_per_class
-        if limits.suppresses != 0:
-            entrant = Entrant(box, select(limits.agnostic != 0, 0, label), passes, limits.threshold, float32(0.0))
-            entrant = meet_kept(entrant, kept, int32(0), kept_count, int32(STAGED), stage, limits.eta)
-            place, kept_count = settle_batch(entrant, kept, kept_count, int32(kept_pitch), stage, limits.eta)
-            passes = place >= 0
-        if HAS_QUOTAS and has_class_limit:
-            passes = _within_quota(passes, label, limits.max_per_class, advanced(tallies, classes), labels)
+        if HAS_QUOTAS:
+            applies = limits.candidates_per_class < int64(most)
+            passes &= _within_quota(passes & applies, label, limits.candidates_per_class, tallies, labels) | ~applies
+            applies = limits.max_per_class < found.slots
+            if applies and passes and limits.agnostic == 0:
+                passes = int64(atomic_add(tallies, classes + label, 0)) < limits.max_per_class
+        competes, rivals = passes & (limits.suppresses != 0), select(limits.agnostic != 0, 0, int32(label))
+        entrant = Entrant(box, rivals, competes, limits.threshold, float32(0.0))
+        entrant = meet_kept(entrant, kept, int32(0), kept_count, int32(STAGED), int32(STAGED), stage, limits.eta)
+        place, kept_count = settle_batch(entrant, kept, kept_count, int32(kept_pitch), stage, limits.eta)
+        passes &= (place >= 0) | ~competes
+        if HAS_QUOTAS:
+            passes &= (
+                _within_quota(passes & applies, label, limits.max_per_class, advanced(tallies, classes), labels)
+                | ~applies
+            )
         before, added = count_flags(passes)
         if passes and total + before < slots:
             store_detection(found, image * found.slots + int64(total + before), box, score, label, anchor)
@@ -168,7 +186,12 @@ def scan_and_suppress(problem: Detection, device: Device, group: int = 1024, sli
         return Refusal(f"it takes under {NO_LIMIT} detections")
     size, group = min(256, device.max_group_size), min(group, device.max_group_size)
     pitch = most_candidates(scoring)
-    lists = Lists(scratch.take(uint64, images * pitch), pitch, scratch.take(int32, images), scratch.take(int32, images))
+    lists = Lists(
+        scratch.take(uint64, images * pitch),
+        pitch,
+        scratch.take(int32, images * COUNT_PITCH),
+        scratch.take(int32, images),
+    )
     has_floors = len(problem.floors) > 1
     floors, launches = stored_table(problem.floors, scratch) if has_floors else (Ref(SCRATCH, int32), [])
     launches.append(Launch(start_lists, (lists, scoring.anchors, problem.tags), images, size))
@@ -181,10 +204,12 @@ def scan_and_suppress(problem: Detection, device: Device, group: int = 1024, sli
         )
 
     found, capacity = problem.found_in(scratch), _kept_capacity(problem, group) * problem.limits.suppresses
-    kept = Boxes(scratch.take(float32, 4 * images * capacity), scratch.take(int64, images * capacity))
+    kept = Boxes(scratch.take(float32, 4 * images * capacity), scratch.take(int32, images * capacity))
     has_quotas = min(problem.limits.candidates_per_class, problem.limits.max_per_class) < NO_LIMIT
     tallies = scratch.take(int32, 2 * images * scoring.classes * has_quotas)
-    items = items_that_fit(device._replace(local_bytes=device.local_bytes - LOCAL_BYTES - 4 * group), group, 8, 4)
+    items = items_that_fit(
+        device._replace(local_bytes=device.local_bytes - LOCAL_BYTES - 4 * group), group, uint64, 0, 4
+    )
     arguments = lists, scoring.classes, decoding, problem.limits, found, kept, capacity, tallies, items, has_quotas
     launches.append(Launch(suppress_candidates, arguments, images, group))
     if problem.row_count is not None:

@@ -13,8 +13,6 @@ from ...language import (
     kernel,
     length,
     routine,
-    rule,
-    uint32,
     uint128,
     unrolled,
 )
@@ -25,7 +23,7 @@ from ...planning.schedule import REPORT, Launch, Ref, Schedule, Scratch, ceil_di
 from ...routines.addressing import NOWHERE, Walk, count_positions, locate, pointer_as, shift_for
 from ...rules.indices import divide, in_range
 from ...spec import WIDEST_LOAD
-from ..primitives import atomic_or, from_words, global_id, group_id, group_size, local_id, words_of
+from ..primitives import atomic_or, global_id, group_id, group_size, local_id, packed
 
 
 @kernel
@@ -38,17 +36,6 @@ def clear_report(report: Pointer) -> None:
 def check_indices(indices: Pointer, dims: Table, bound: int64, report: Pointer) -> None:
     if global_id() < count_positions(dims) and not in_range(indices[locate(global_id(), dims)[0]], bound):
         atomic_or(pointer_as(report, int32), 0, 1)
-
-
-@rule
-def _packed(items: tuple[Value, ...]) -> Value:
-    bits = items[0].type.bits
-    if bits >= 32:
-        return from_words(sum(map(words_of, items), ()))
-    shifted = [uint32(item) << at * bits % 32 for at, item in enumerate(items)]
-    return from_words(
-        tuple(sum(shifted[at + 1 : at + 32 // bits], shifted[at]) for at in range(0, len(items), 32 // bits))
-    )
 
 
 @routine
@@ -92,7 +79,7 @@ def gather_words(walk: Walk, out: Pointer, report: Pointer, is_checked: int32, V
     loaded = [_read_vector(walk, vector * ITEMS, total, ITEMS, INDEXED) for vector in vectors]
     for at in unrolled(VECTORS):
         if (vectors[at] + 1) * ITEMS <= total:
-            pointer_as(out, uint128)[vectors[at]] = _packed(loaded[at])
+            pointer_as(out, uint128)[vectors[at]] = packed(loaded[at])
         else:
             for item in unrolled(ITEMS - 1):
                 if vectors[at] * ITEMS + item < total:

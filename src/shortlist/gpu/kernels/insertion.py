@@ -16,7 +16,7 @@ from ...language import (
     uint128,
     unrolled,
 )
-from ...routines.addressing import Winners, locate, pointer_as
+from ...routines.addressing import Winners, locate, pointer_as, store_index
 from ...rules.indices import divide
 from ...spec import WIDEST_LOAD
 from ..primitives import (
@@ -29,10 +29,11 @@ from ..primitives import (
     local_array,
     local_id,
     misalignment,
+    packed,
     words_of,
 )
 from .lines import Line, first_index, load_vector
-from .ranks import Rows, key_of, keys_in, make_rank, store_winner, tie_place
+from .ranks import Rows, key_of, keys_in, make_rank, store_winner, winner_of
 
 TILE_BYTES = 16 << 10
 
@@ -43,9 +44,15 @@ def _insert(best: tuple[Value, ...], rank: Value) -> None:
         best[slot], rank = maximum(best[slot], rank), minimum(best[slot], rank)
 
 
+@routine
+def _drop_first(best: tuple[Value, ...]) -> None:
+    for slot in unrolled(len(best) - 1):
+        best[slot] = best[slot + 1]
+
+
 @rule
-def _load_columns(rows: Rows, at: int64, COLUMNS: int) -> Value:
-    return pointer_as(advanced(rows.x, at), integer_type(COLUMNS * rows.x.type.bytes, signed=False))[0]
+def _column_word(rows: Rows, COLUMNS: int) -> Value:
+    return integer_type(COLUMNS * rows.x.type.bytes, signed=False)
 
 
 @rule
@@ -55,36 +62,61 @@ def _column_keys(rows: Rows, loaded: Value, COLUMNS: int) -> tuple[Value, ...]:
     return keys_in(words_of(loaded), rows.x.type, rows.order)[:COLUMNS]
 
 
+@routine
+def _store_columns(rows: Rows, winners: Winners, base: int64, at: int64, ranks: tuple[Value, ...]) -> None:
+    """The winners of neighbouring rows, in whole vectors where the outputs allow it."""
+    COLUMNS, step = len(ranks), rows.dims[2]
+    found = [winner_of(rows, base + column, ranks[column], winners.has_values != 0) for column in unrolled(COLUMNS)]
+    is_aligned = COLUMNS > 1 and step == 1 and at % COLUMNS == 0
+    if is_aligned and winners.index_bytes == 8:
+        for pair in unrolled(0, COLUMNS, 2):
+            pointer_as(winners.indices, uint128)[(at + pair) // 2] = packed((found[pair][0], found[pair + 1][0]))
+    else:
+        for column in unrolled(COLUMNS):
+            store_index(winners, at + column * step, found[column][0])
+    if is_aligned and winners.has_values != 0:
+        elements = packed([winner[1] for winner in found])
+        pointer_as(advanced(winners.values, at), elements.type)[0] = elements
+    elif winners.has_values != 0:
+        for column in unrolled(COLUMNS):
+            winners.values[at + column * step] = found[column][1]
+
+
 @kernel
 def insert_down_columns(
-    rows: Rows, winners: Winners, k: int32, pieces: int64, partial: Pointer, K: Const, COLUMNS: Const
+    rows: Rows, winners: Winners, k: int32, pieces: int64, partial: Pointer, K: Const, COLUMNS: Const, LOADS: Const
 ) -> None:
     """Each work-item walks down COLUMNS neighbouring rows, or every `pieces`-th position of them."""
-    LOADS = 8 if COLUMNS * K <= 8 else 4
-    piece, team = divide(global_id(), rows.count // COLUMNS)
-    if piece >= pieces:
-        return
+    piece, team = int64(0), global_id()
+    if pieces > 1:
+        piece, team = divide(team, rows.count // COLUMNS)
     row = team * COLUMNS
-    base = locate(row, rows.dims)[0]
+    if piece >= pieces or row >= rows.count:
+        return
+    base, at = locate(row, rows.dims)
     best = [[rows.RANK(0) for _ in unrolled(K)] for _ in unrolled(COLUMNS)]
     for start in range(piece, rows.n, LOADS * pieces):
-        indices = [start + load * pieces for load in unrolled(LOADS)]
-        loaded = [
-            _load_columns(rows, base + locate(min(index, rows.n - 1), rows.along)[0], COLUMNS) for index in indices
-        ]
+        left = int32(min(rows.n - start, LOADS * pieces))
+        loaded = [_column_word(rows, COLUMNS)(0) for _ in unrolled(LOADS)]
         for load in unrolled(LOADS):
-            if indices[load] < rows.n:
-                place = tie_place(rows, indices[load])
+            if load * int32(pieces) < left:
+                source = advanced(rows.x, base + locate(start + load * pieces, rows.along)[0])
+                loaded[load] = pointer_as(source, _column_word(rows, COLUMNS))[0]
+        for load in unrolled(LOADS):
+            if load * int32(pieces) < left:
                 keys = _column_keys(rows, loaded[load], COLUMNS)
                 for column in unrolled(COLUMNS):
-                    _insert(best[column], make_rank(keys[column], place, rows.RANK))
-    for slot in unrolled(K):
-        if slot < k:
+                    _insert(best[column], make_rank(keys[column], start + load * pieces, rows.RANK, rows.last_tie != 0))
+    for slot in range(k):
+        # The lists move up as they are written, because registers cannot be indexed at run time.
+        heads = [ranks[0] for ranks in best]
+        if pieces == 1:
+            _store_columns(rows, winners, base, at + int64(slot) * winners.slot_stride, heads)
+        else:
             for column in unrolled(COLUMNS):
-                if pieces == 1:
-                    store_winner(rows, winners, row + column, int64(slot), best[column][slot])
-                else:
-                    partial[((row + column) * pieces + piece) * int64(k) + slot] = best[column][slot]
+                partial[((row + column) * pieces + piece) * int64(k) + int64(slot)] = heads[column]
+        for column in unrolled(COLUMNS):
+            _drop_first(best[column])
 
 
 @kernel
@@ -107,7 +139,7 @@ def insert_from_tile(rows: Rows, winners: Winners, k: int32, tile_rows: int32, K
         turn = select(n & 1 == 0, local_id() % n, 0)
         for step in range(turn, turn + n):
             index = select(step >= n, step - n, step)
-            _insert(best, make_rank(key_of(elements[index], rows.order), tie_place(rows, index), rows.RANK))
-        for slot in unrolled(K):
-            if slot < k:
-                store_winner(rows, winners, first_row + int64(row), int64(slot), best[slot])
+            _insert(best, make_rank(key_of(elements[index], rows.order), index, rows.RANK, rows.last_tie != 0))
+        for slot in range(k):
+            store_winner(rows, winners, first_row + int64(row), int64(slot), best[0])
+            _drop_first(best)

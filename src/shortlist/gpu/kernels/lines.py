@@ -7,11 +7,8 @@ from ...language import (
     Pointer,
     Table,
     Value,
-    int32,
     int64,
     integer_type,
-    maximum,
-    minimum,
     routine,
     rule,
     uint32,
@@ -80,14 +77,22 @@ def load_vector(line: Line, first: int64) -> tuple[Value, ...]:
         words = words_of(pointer_as(advanced(line.x, first), uint128)[0])
     elif first < line.n:
         low, high = uint64(0), uint64(0)
-        for item in range(int32(per_vector(line))):
-            index = min(max(first + int64(item), 0), line.n - 1)
-            low, high = _shifted_in(low, high, line.x[index if line.CONTIGUOUS else locate(index, line.along)[0]])
+        if line.CONTIGUOUS:
+            index = first
+            while index < first + per_vector(line):
+                low, high = _shifted_in(low, high, line.x[min(max(index, 0), line.n - 1)])
+                index += 1
+        else:
+            for item in unrolled(per_vector(line)):
+                low, high = _shifted_in(low, high, line.x[locate(min(first + item, line.n - 1), line.along)[0]])
         words = words_of(low) + words_of(high)
     return words
 
 
-@rule
-def inside(line: Line, first: int64) -> tuple[int32, int32]:
-    """From which to which of a vector's places lie in the row."""
-    return int32(minimum(maximum(-first, 0), 16)), int32(minimum(maximum(line.n - first, 0), 16))
+@routine
+def inside(line: Line, first: int64) -> uint32:
+    """A bit for each of a vector's places that lies in the row."""
+    places = uint32((1 << per_vector(line)) - 1)
+    if first < 0 or first + per_vector(line) > line.n:
+        places = (1 << uint32(min(max(line.n - first, 0), per_vector(line)))) - (1 << uint32(max(-first, 0)))
+    return places

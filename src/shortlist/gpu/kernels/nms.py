@@ -22,6 +22,7 @@ from .sorting import sort_launches
 from .suppression import STAGED, Boxes, Entrant, make_stage, meet_kept, refuse_inexact, settle_batch
 
 _PRUNE_GROUP = 128
+_LEAST_RUN = 16
 _MAX_BLOCKS = 512
 
 
@@ -55,8 +56,9 @@ def prune_block(queue: Queue, start: int64, size: int64, slices: int64) -> None:
     """Each group tests some of the block's candidates against a slice of the kept boxes."""
     part, own_slice = divide(group_id(), slices)
     stop, kept = min(start + size, queue.count, queue.max_candidates), int32(queue.kept_count[0])
-    stage = make_stage(queue.proposals.REAL)
-    if start + part * group_size() >= stop or kept >= queue.max_kept or int32(own_slice) * STAGED >= kept:
+    stage = make_stage(queue.proposals.REAL, queue.kept.labels.type)
+    run = min((kept - 1) // int32(slices) // _LEAST_RUN * _LEAST_RUN + _LEAST_RUN, STAGED)
+    if start + part * group_size() >= stop or kept >= queue.max_kept or kept == 0 or int32(own_slice) * run >= kept:
         return
     at = part * group_size() + int64(local_id())
     entrant = _entrant(queue, start + at, stop)[0]
@@ -64,9 +66,10 @@ def prune_block(queue: Queue, start: int64, size: int64, slices: int64) -> None:
     met = meet_kept(
         entrant,
         queue.kept,
-        int32(own_slice) * STAGED,
+        int32(own_slice) * run,
         kept,
-        int32(slices) * STAGED,
+        run,
+        int32(slices) * run,
         stage,
         like(entrant.threshold, 1.0),
     )
@@ -77,7 +80,10 @@ def prune_block(queue: Queue, start: int64, size: int64, slices: int64) -> None:
 @kernel
 def settle_block(queue: Queue, start: int64, size: int64, out: Pointer) -> None:
     threshold, eta = thresholds_of(queue.proposals)
-    stop, stage = min(start + size, queue.count, queue.max_candidates), make_stage(queue.proposals.REAL)
+    stop, stage = (
+        min(start + size, queue.count, queue.max_candidates),
+        make_stage(queue.proposals.REAL, queue.kept.labels.type),
+    )
     count = int32(0)
     if start > 0:
         count = int32(queue.kept_count[0])
@@ -85,13 +91,10 @@ def settle_block(queue: Queue, start: int64, size: int64, out: Pointer) -> None:
     already_met = select(still_adapting(threshold, eta), 0, count)
     for first in range(start, select(count < queue.max_kept, stop, start), group_size()):
         at = first - start + int64(local_id())
-        entrant, index = _entrant(queue, start + at, stop)
         is_pruned = start > 0 and queue.pruned[at] != 0
         queue.pruned[at] = 0
-        entrant = Entrant(
-            entrant.box, entrant.label, entrant.undecided & ~is_pruned, entrant.threshold, entrant.overlap
-        )
-        entrant = meet_kept(entrant, queue.kept, already_met, count, int32(STAGED), stage, eta)
+        entrant, index = _entrant(queue, select(is_pruned, stop, start + at), stop)
+        entrant = meet_kept(entrant, queue.kept, already_met, count, int32(STAGED), int32(STAGED), stage, eta)
         place, count = settle_batch(entrant, queue.kept, count, queue.max_kept, stage, eta)
         if place >= 0:
             out[place] = index
@@ -114,14 +117,15 @@ def blocks(problem: Suppression, device: Device, block: int = 1024) -> Schedule 
 
     group = min(device.max_group_size, 512 if proposals.REAL is float64 else 1024)
     block = max(block, round_up(ceil_div(problem.max_candidates, _MAX_BLOCKS), 1024))
-    kept = Boxes(scratch.take(proposals.REAL, 4 * problem.max_kept), scratch.take(int64, problem.max_kept))
+    label = int64 if proposals.HAS_CLASSES and proposals.classes.element is int64 else int32
+    kept = Boxes(scratch.take(proposals.REAL, 4 * problem.max_kept), scratch.take(label, problem.max_kept))
     queue = Queue(
         proposals, order, COUNT, problem.max_candidates, problem.max_kept, kept, REPORT, scratch.take(int32, block)
     )
     size = min(_PRUNE_GROUP, device.max_group_size)
     for start in range(0, problem.max_candidates, block):
         if start:
-            slices = min(ceil_div(min(start, problem.max_kept), STAGED), ceil_div(16 * device.units * size, block))
+            slices = min(ceil_div(min(start, problem.max_kept), _LEAST_RUN), ceil_div(8 * device.units * size, block))
             launches.append(Launch(prune_block, (queue, start, block, slices), block // size * slices, size))
         launches.append(Launch(settle_block, (queue, start, block, problem.kept), 1, group))
     return Schedule(launches, scratch.bytes, reports=True)

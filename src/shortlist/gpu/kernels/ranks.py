@@ -26,7 +26,7 @@ from ...language import (
 from ...ops.selection import Selection
 from ...planning.schedule import flat_table
 from ...routines.addressing import Winners, locate, store_index
-from ...rules.order import Order, order_for, order_key
+from ...rules.order import Order, element_of, order_for, order_key
 from ..primitives import from_words, words_of
 
 _LAST_INDEX = {uint32: 2**16 - 1, uint64: 2**32 - 1, uint128: 2**63 - 1}
@@ -116,42 +116,54 @@ def peak_in(words: tuple[Value, ...], ELEMENT: Value, order: Order) -> Value:
 
 
 @rule
-def make_rank(key: Value, index: Value, RANK: Value) -> Value:
+def make_rank(key: Value, index: Value, RANK: Value, last_tie: Value = False) -> Value:
+    """The index is stored inverted, so that the lower one ranks higher, unless the last tie is to win."""
     unsigned = integer_type(key.type.bytes, signed=False)(key ^ key.type.min)
+    PLACE = uint64 if RANK is uint128 else uint32
+    place = PLACE(index) ^ select(last_tie, PLACE(0), _LAST_INDEX[RANK])
     if RANK is uint128:
-        return from_words(words_of(_LAST_INDEX[RANK] - uint64(index)) + words_of(uint64(unsigned)))
-    place = _LAST_INDEX[RANK] - uint32(index)
+        return from_words(words_of(place) + words_of(uint64(unsigned)))
     return unsigned | place if RANK is uint32 else from_words((place, unsigned))
 
 
 @rule
-def index_of(rank: Value) -> int64:
+def index_of(rank: Value, last_tie: Value = False) -> int64:
     words = words_of(rank)
     place = from_words(words[:2]) if rank.type is uint128 else words[0] & _LAST_INDEX[rank.type]
-    return _LAST_INDEX[rank.type] - int64(place)
+    return int64(place ^ select(last_tie, place.type(0), _LAST_INDEX[rank.type]))
+
+
+@rule
+def key_in(rank: Value, ELEMENT: Value) -> Value:
+    KEY, words = key_type(ELEMENT), words_of(rank)
+    unsigned = rank & 0xFFFF0000 if rank.type is uint32 else from_words(words[len(words) // 2 :][: KEY.bytes // 4])
+    return KEY(unsigned) ^ KEY.min
 
 
 @rule
 def with_last_index(rank: Value) -> Value:
-    """The lowest rank of the same key."""
+    """The lowest rank of the same key, for ranks of 64 bits or more."""
     words = words_of(rank)
-    if rank.type is uint32:
-        return rank & 0xFFFF0000
     return from_words((uint32(0),) * (len(words) // 2) + words[len(words) // 2 :])
 
 
-@rule
-def tie_place(rows: Rows, index: Value) -> Value:
-    """An index in the order that breaks ties, and back again."""
-    return select(rows.last_tie != 0, index.type(rows.n - 1) - index, index)
+@routine
+def winner_of(rows: Rows, base: int64, rank: Value, needs_value: Value) -> tuple[int64, Value]:
+    """The index and the element behind a rank of the row at `base`."""
+    ELEMENT = rows.x.type
+    # The clamp matters only if the caller changes the array while kernels read it.
+    index = min(index_of(rank, rows.last_tie != 0), rows.n - 1)
+    raised, is_known = element_of(key_in(rank, ELEMENT), rows.order)
+    element = ELEMENT(raised >> raised.type.bits - ELEMENT.bits)
+    if needs_value and not is_known:
+        element = rows.x[base + locate(index, rows.along)[0]]
+    return index, element
 
 
 @routine
 def store_winner(rows: Rows, winners: Winners, row: int64, slot: int64, rank: Value) -> None:
     base, at = locate(row, rows.dims)
-    # The clamp matters only if the caller changes the array while kernels read it.
-    index = tie_place(rows, min(index_of(rank), rows.n - 1))
+    index, element = winner_of(rows, base, rank, winners.has_values != 0)
     store_index(winners, at + slot * winners.slot_stride, index)
     if winners.has_values != 0:
-        # Keys do not keep the sign of a zero or the bits of a NaN, so the value is read again.
-        winners.values[at + slot * winners.slot_stride] = rows.x[base + locate(index, rows.along)[0]]
+        winners.values[at + slot * winners.slot_stride] = element

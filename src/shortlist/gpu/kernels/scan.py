@@ -17,17 +17,27 @@ from ...language import (
     routine,
     rule,
     select,
+    uint32,
     uint64,
     unrolled,
 )
-from ...routines.detection import Field, Scoring, candidate_word, read_number, read_weight
+from ...routines.detection import (
+    Field,
+    Scoring,
+    candidate_word,
+    label_in,
+    offset_in,
+    read_number,
+    read_weight,
+    value_in,
+)
 from ...rules.activations import activate, higher_logit, softmax_term, softmax_total
-from ...rules.indices import divide
 from ...rules.order import score_key
 from ...rules.scores import may_pass, weighted
-from ..primitives import atomic_add, atomic_min, barrier, group_id, group_size, local_array, local_id
+from ..primitives import advanced, atomic_add, atomic_min, barrier, group_id, group_size, local_array, local_id
 
-_LOADS = 6
+_LOADS = 12
+COUNT_PITCH = 32  # Atomics on one cache line take turns, so each image's count has its own.
 
 
 class Lists(NamedTuple):
@@ -61,7 +71,7 @@ def start_lists(lists: Lists, anchors: int32, tags: Field) -> None:
             atomic_min(end, 0, anchor)
     barrier()
     if local_id() == 0:
-        lists.counts[image], lists.anchors[image] = 0, end[0]
+        lists.counts[image * COUNT_PITCH], lists.anchors[image] = 0, end[0]
 
 
 @rule
@@ -91,16 +101,56 @@ def _across_slices(
 
 
 @routine
-def _append(lists: Lists, image: int64, word: int64) -> None:
-    lists.ranks[image * lists.pitch + int64(atomic_add(lists.counts, image, 1))] = rank_of(word)
+def _append(lists: Lists, image: int64, staged: Pointer, counter: Pointer, room: int, word: int64) -> None:
+    """Candidates gather in local memory, since an atomic on the image's count for each would be the bottleneck."""
+    at = atomic_add(counter, 0, 1)
+    if at < room:
+        staged[at] = rank_of(word)
+    else:
+        lists.ranks[image * lists.pitch + int64(atomic_add(lists.counts, image * COUNT_PITCH, 1))] = rank_of(word)
 
 
 @routine
-def _floor(scoring: Scoring, floors: Pointer, has_floors: int32, label: int64) -> int32:
+def _flush(lists: Lists, image: int64, staged: Pointer, counter: Pointer, room: int) -> None:
+    barrier()
+    count = min(counter[0], room)
+    if local_id() == 0 and count > 0:
+        counter[1] = atomic_add(lists.counts, image * COUNT_PITCH, count)
+    barrier()
+    for at in range(local_id(), count, group_size()):
+        lists.ranks[image * lists.pitch + int64(counter[1] + at)] = staged[at]
+
+
+@routine
+def _floor(scoring: Scoring, floors: Pointer, has_floors: int32, label: int32) -> int32:
     floor = scoring.lowest
     if has_floors != 0:
         floor = floors[label]
     return floor
+
+
+@rule
+def _logit(scores: Field, row: Pointer, label: int32) -> Value:
+    return value_in(scores, row[int64(uint32(label)) * scores.class_stride])
+
+
+@routine
+def _two_highest(scoring: Scoring, row: Pointer, first: int32, SLICES: int) -> tuple[float32, int32, float32]:
+    """The highest foreground logit of a slice of the classes, its label, and the second highest."""
+    peak, peak_label, second = float32(float("-inf")), first, float32(float("-inf"))
+    classes, start = int32(scoring.classes), first
+    while start < classes:
+        logits = [float32(float("-inf")) for _ in unrolled(_LOADS if SLICES > 1 else 2)]
+        for load in unrolled(len(logits)):
+            if (start + load * SLICES < classes) & (start + load * SLICES != int32(scoring.background)):
+                logits[load] = _logit(scoring.scores, row, start + load * SLICES)
+        for load in unrolled(len(logits)):
+            logit = logits[load]
+            second = maximum(select(logit > peak, peak, logit), second)
+            peak_label = select(logit > peak, start + load * SLICES, peak_label)
+            peak = higher_logit(logit, peak, scoring.ACTIVATION)
+        start += len(logits) * SLICES
+    return peak, peak_label, second
 
 
 @kernel
@@ -109,42 +159,51 @@ def scan_scores(
     lists: Lists,
     floors: Pointer,
     has_floors: int32,
-    groups_per_image: int64,
+    groups_per_image: int32,
     SLICES: Const,
     CLASSES_INNERMOST: Const,
 ) -> None:
     """SLICES work-items share an anchor's classes. Neighbours take whichever of anchors and classes is contiguous."""
-    SEATS, ACTIVATION, classes = group_size() // SLICES, scoring.ACTIVATION, scoring.classes
+    SEATS, ACTIVATION, ROOM = group_size() // SLICES, scoring.ACTIVATION, 6 * group_size()
+    staged, counter = local_array(uint64, ROOM), local_array(int32, 2)
+    if local_id() == 0:
+        counter[0] = 0
     seat = local_id() // SLICES if CLASSES_INNERMOST else local_id() % SEATS
     own_slice = local_id() % SLICES if CLASSES_INNERMOST else local_id() // SEATS
-    image, part = divide(group_id(), groups_per_image)
-    anchor = min(part * SEATS + int64(seat), scoring.anchors - 1)
-    is_real = int32(part) * SEATS + seat < lists.anchors[image]
-    weight, peak = read_weight(scoring, image, anchor), float32(float("-inf"))
-    top = read_number(scoring.scores, image, anchor, max(scoring.background, 0)) if ACTIVATION == "softmax" else peak
-    for first in range(int64(own_slice), classes, _LOADS * SLICES):
-        labels = [min(first + load * SLICES, classes - 1) for load in unrolled(_LOADS)]
-        logits = [read_number(scoring.scores, image, anchor, label) for label in labels]
-        for load in unrolled(_LOADS):
-            peak = select(labels[load] == scoring.background, peak, higher_logit(logits[load], peak, ACTIVATION))
-    peak = _across_slices(peak, higher_logit, seat, own_slice, SLICES, ACTIVATION)
-    top = higher_logit(top, peak, ACTIVATION)
-    stop = select(is_real & may_pass(peak, top, weight, scoring.lowest, scoring.ROLE, ACTIVATION), classes, 0)
-
-    terms = int64(0)
+    image = int64(uint32(group_id()) // uint32(groups_per_image))
+    position = (int32(group_id()) - int32(image) * groups_per_image) * SEATS + seat
+    anchor, classes = min(int64(uint32(position)), scoring.anchors - 1), int32(scoring.classes)
+    row = advanced(scoring.scores.data, offset_in(scoring.scores, image, anchor, 0))
+    is_real, weight = uint32(position) < uint32(lists.anchors[image]), read_weight(scoring, image, anchor)
+    top, total = float32(0.0), float32(1.0)
     if ACTIVATION == "softmax":
-        for label in range(int64(own_slice), stop, SLICES):
-            terms += softmax_term(read_number(scoring.scores, image, anchor, label), top)
-        terms = _across_slices(terms, _add, seat, own_slice, SLICES, ACTIVATION)
-    total, best = softmax_total(terms), int64(int64.min)
-    for label in range(int64(own_slice), stop, SLICES):
-        if label != scoring.background:
-            score = activate(read_number(scoring.scores, image, anchor, label), top, total, ACTIVATION)
+        top = _logit(scoring.scores, row, max(int32(scoring.background), 0))
+    peak, peak_label, second = _two_highest(scoring, row, own_slice, SLICES)
+    if ACTIVATION == "softmax":
+        highest = _across_slices(peak, higher_logit, seat, own_slice, SLICES, ACTIVATION)
+        top, terms = higher_logit(top, highest, ACTIVATION), int64(0)
+        is_real &= may_pass(highest, top, total, weight, scoring.lowest, scoring.ROLE, ACTIVATION)
+        for label in range(own_slice, select(is_real, classes, 0), SLICES):
+            terms += softmax_term(_logit(scoring.scores, row, label), top)
+        total = softmax_total(_across_slices(terms, _add, seat, own_slice, SLICES, ACTIVATION))
+    barrier()
+
+    # Exact scores: for none of the slice's classes, for its highest alone, or for all.
+    label, stop, best = own_slice, int32(0), int64(int64.min)
+    if is_real and may_pass(peak, top, total, weight, scoring.lowest, scoring.ROLE, ACTIVATION):
+        needs_all = may_pass(second, top, total, weight, scoring.lowest, scoring.ROLE, ACTIVATION)
+        label, stop = select(needs_all, own_slice, peak_label), select(needs_all, classes, min(peak_label + 1, classes))
+    while label < stop:
+        if label != int32(scoring.background):
+            score = activate(_logit(scoring.scores, row, label), top, total, ACTIVATION)
             key = score_key(weighted(score, weight, scoring.ROLE))
-            best = maximum(best, candidate_word(key, anchor, label, classes))
+            word = candidate_word(key, anchor, int64(label), scoring.classes)
+            best = maximum(best, word)
             if scoring.multi_label != 0 and key >= _floor(scoring, floors, has_floors, label):
-                _append(lists, image, candidate_word(key, anchor, label, classes))
+                _append(lists, image, staged, counter, ROOM, word)
+        label += SLICES
     best = _across_slices(best, _higher_word, seat, own_slice, SLICES, ACTIVATION)
     if scoring.multi_label == 0 and own_slice == 0 and int32(best >> 32) >= scoring.lowest:
-        if int32(best >> 32) >= _floor(scoring, floors, has_floors, (~best & 0xFFFFFFFF) - anchor * classes):
-            _append(lists, image, best)
+        if int32(best >> 32) >= _floor(scoring, floors, has_floors, int32(label_in(best, anchor, scoring.classes))):
+            _append(lists, image, staged, counter, ROOM, best)
+    _flush(lists, image, staged, counter, ROOM)

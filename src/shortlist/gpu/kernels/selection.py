@@ -2,7 +2,7 @@
 
 import math
 
-from ...language import uint128
+from ...language import int32, uint128
 from ...ops.selection import BestIndex, BestK, Selection
 from ...planning.devices import Device
 from ...planning.registry import register
@@ -10,9 +10,9 @@ from ...planning.schedule import SCRATCH, Launch, Ref, Refusal, Schedule, Scratc
 from ...rules.order import KEYS_AS_THEY_ARE
 from ...spec import WIDEST_LOAD
 from .argmax import LOADS, best_by_team, merge_pieces
-from .collecting import items_that_fit
 from .insertion import TILE_BYTES, insert_down_columns, insert_from_tile
 from .lines import vectors_per_row
+from .local_sort import items_that_fit
 from .ranks import Rows, key_type, rows_of
 from .sorting import sort_launches
 from .topk import PEAK_LOADS, Levels, store_chunk_peaks, top_by_group, top_in_registers
@@ -68,9 +68,9 @@ def _columns_per_item(problem: Selection, device: Device, registers: int) -> int
     return width if width * itemsize >= 8 else 1
 
 
-@register(BestIndex, "gpu", items_per_unit=(256, 2048))
-@register(BestK, "gpu", items_per_unit=(256, 2048))
-def columns(problem: Selection, device: Device, items_per_unit: int = 512) -> Schedule | Refusal:
+@register(BestIndex, "gpu", items_per_unit=(512, 1024), loads=(4, 8))
+@register(BestK, "gpu", items_per_unit=(512, 1024), loads=(4, 8))
+def columns(problem: Selection, device: Device, items_per_unit: int = 512, loads: int = 0) -> Schedule | Refusal:
     n, k = problem.n, problem.k
     if k > _MAX_INSERTED:
         return Refusal(f"insertion is for k up to {_MAX_INSERTED}, not {k}")
@@ -79,7 +79,16 @@ def columns(problem: Selection, device: Device, items_per_unit: int = 512) -> Sc
     teams = problem.row_count // width
     pieces = max(1, min(device.units * items_per_unit // teams, n // (8 * k), 8192 // k**2 if n > 64 else 1))
     partial = scratch.take(rows.RANK, problem.row_count * pieces * k) if pieces > 1 else Ref(SCRATCH, rows.RANK)
-    arguments = rows, problem.winners, k, pieces, partial, _register_count(k), width
+    arguments = (
+        rows,
+        problem.winners,
+        k,
+        pieces,
+        partial,
+        _register_count(k),
+        width,
+        loads or (8 if width * k <= 8 else 4),
+    )
     launch = Launch(insert_down_columns, arguments, ceil_div(teams * pieces, group), group)
     is_coalesced = (
         abs(problem.rows[0][1]) < min(abs(stride) for _, stride, _ in problem.along) and problem.row_count > 1
@@ -135,7 +144,7 @@ def _collector_shape(problem: BestK, device: Device, rows: Rows, group: int) -> 
     )
     while rows.RANK is uint128 and group > 512:
         group //= 2
-    return group, items_that_fit(device, group, rows.RANK.bytes + 2, 4 if 2 * problem.k <= 4 * group else 16)
+    return group, items_that_fit(device, group, rows.RANK, 2, 4 if 2 * problem.k <= 4 * group else 8)
 
 
 def _chunk_levels(problem: BestK, vectors: int, group: int) -> tuple[float, int, int]:
@@ -152,7 +161,7 @@ def _chunk_levels(problem: BestK, vectors: int, group: int) -> tuple[float, int,
     return min(options)
 
 
-@register(BestK, "gpu", group=(256, 1024), shift_by=(-1, 0, 1))
+@register(BestK, "gpu", group=(256, 512, 1024), shift_by=(-1, 0, 1))
 def chunk_peaks(problem: BestK, device: Device, group: int = 0, shift_by: int = 0) -> Schedule | Refusal:
     rows, vectors, k = rows_of(problem, narrow=False), vectors_per_row(problem), problem.k
     group, items = _collector_shape(problem, device, rows, group)
@@ -181,7 +190,7 @@ def chunk_peaks(problem: BestK, device: Device, group: int = 0, shift_by: int = 
     return Schedule(launches, scratch.bytes, drawback=drawback)
 
 
-@register(BestK, "gpu", group=(256, 1024))
+@register(BestK, "gpu", group=(256, 512, 1024))
 def group_per_row(problem: BestK, device: Device, group: int = 0) -> Schedule | Refusal:
     rows, k = rows_of(problem, narrow=False), problem.k
     group, items = _collector_shape(problem, device, rows, group)
@@ -192,7 +201,9 @@ def group_per_row(problem: BestK, device: Device, group: int = 0) -> Schedule | 
 
 
 @register(BestK, "gpu")
-def merge_sort(problem: BestK, device: Device) -> Schedule:
+def merge_sort(problem: BestK, device: Device) -> Schedule | Refusal:
+    if problem.k > int32.max:
+        return Refusal(f"k is limited to {int32.max}")
     scratch = Scratch()
     launches = sort_launches(rows_of(problem, narrow=False), problem.winners, problem.n, problem.k, device, scratch)
     return Schedule(launches, scratch.bytes)

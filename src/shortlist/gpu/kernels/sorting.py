@@ -1,14 +1,13 @@
 """Top-k for any k, by a merge sort in global memory that keeps only the best k of each run. `nms` sorts with it too."""
 
-from ...language import Const, Pointer, int32, int64, kernel, select, unrolled
+from ...language import Const, Pointer, boolean, int32, int64, kernel, select, uint32, unrolled
 from ...planning.devices import Device
 from ...planning.schedule import Launch, Scratch, ceil_div
 from ...routines.addressing import Winners, locate
 from ...rules.indices import divide
-from ..primitives import advanced, global_id, group_id, group_size, local_array, local_id
-from .collecting import items_that_fit
+from ..primitives import advanced, global_id, group_id, group_size, last_bit, local_id
+from .local_sort import items_that_fit, make_sorter, sort_ranks
 from .ranks import Rows, key_of, make_rank, store_winner
-from .teams import sort_ranks
 
 _WAYS = 8
 _TILE = 2048
@@ -19,14 +18,15 @@ _MERGE_GROUP = 128
 def sort_tiles(rows: Rows, winners: Winners, k: int64, tiles: int64, runs: Pointer, ITEMS: Const) -> None:
     """Each group sorts a tile of a row. If that is the whole row, it writes the winners."""
     TILE = ITEMS * group_size()
-    ranks = local_array(rows.RANK, TILE)
+    sorter = make_sorter(rows.RANK, ITEMS)
+    ranks = sorter.ranks
     row, tile = divide(group_id(), tiles)
     base, first = locate(row, rows.dims)[0], tile * TILE
     count = int32(min(max(rows.n - first, 0), TILE))
     for at in range(local_id(), count, group_size()):
         index = first + int64(at)
         ranks[at] = make_rank(key_of(rows.x[base + locate(index, rows.along)[0]], rows.order), index, rows.RANK)
-    sort_ranks(ranks, count, ITEMS)
+    sort_ranks(sorter, count, int32(min(int64(count), k)), boolean(False))
     for at in range(local_id(), int32(min(int64(count), k)), group_size()):
         if tiles == 1:
             store_winner(rows, winners, row, int64(at), ranks[at])
@@ -46,22 +46,19 @@ def merge_runs(
         return
     rank, first = runs[global_id()], run & -_WAYS
     siblings = advanced(runs, (row * count + first) * pitch)
-    sizes = [select(first + way < count, min(pitch, rows.n - (first + way) * span), 0) for way in unrolled(_WAYS)]
-    ahead = [int64(0) for _ in unrolled(_WAYS)]
-    step = span
-    while step > pitch:
-        step >>= 1
+    sizes = [int32(min(max(rows.n - (first + way) * span, 0), pitch)) for way in unrolled(_WAYS)]
+    starts = [advanced(siblings, select(sizes[way] > 0, way * pitch, 0)) for way in unrolled(_WAYS)]
+    ahead = [int32(0) for _ in unrolled(_WAYS)]
+    step = int32(1 << last_bit(uint32(pitch)))
     while step > 0:  # The searches advance together, so that their loads overlap.
-        others = [
-            siblings[select(ahead[way] + step <= sizes[way], way * pitch + ahead[way] + step - 1, 0)]
-            for way in unrolled(_WAYS)
-        ]
+        fits = [step <= sizes[way] - ahead[way] for way in unrolled(_WAYS)]
+        others = [starts[way][select(fits[way], ahead[way] + step - 1, 0)] for way in unrolled(_WAYS)]
         for way in unrolled(_WAYS):
-            ahead[way] += select((ahead[way] + step <= sizes[way]) & (others[way] > rank), step, 0)
+            ahead[way] += select(fits[way] & (others[way] > rank), step, 0)
         step >>= 1
     place = int64(0)
     for way in unrolled(_WAYS):
-        place += ahead[way]
+        place += int64(ahead[way])
     if place < k:
         if count <= _WAYS:
             store_winner(rows, winners, row, place, rank)
@@ -72,7 +69,7 @@ def merge_runs(
 def sort_launches(rows: Rows, winners: Winners, n: int, k: int, device: Device, scratch: Scratch) -> list[Launch]:
     """`n` is the most that `rows.n` can be."""
     group = min(device.max_group_size, 256 if n <= 512 else 1024)
-    items = items_that_fit(device, group, rows.RANK.bytes, 2 if n <= 512 else _TILE // group)
+    items = items_that_fit(device, group, rows.RANK, 0, 2 if n <= 512 else _TILE // group)
     span = group * items
     count = ceil_div(n, span)
     # Rounding the last run up can make a later pass hold more than the first.

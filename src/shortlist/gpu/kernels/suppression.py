@@ -6,26 +6,45 @@ masks; the rest of the batch is tested against what the tile kept; and so on unt
 
 from typing import NamedTuple
 
-from ...language import Pointer, Value, boolean, int32, int64, maximum, routine, rule, select, uint32, uint64, unrolled
+from ...language import (
+    Pointer,
+    Value,
+    bitcast,
+    boolean,
+    float32,
+    int32,
+    int64,
+    maximum,
+    routine,
+    rule,
+    select,
+    uint32,
+    uint64,
+    uint128,
+    unrolled,
+)
 from ...planning.devices import Device
 from ...planning.schedule import Refusal
-from ...rules.boxes import Box, adapted, intersects, iou, still_adapting
+from ...rules.boxes import Box, adapted, area, intersects, iou, may_exceed, share_for, still_adapting
 from ..primitives import (
     atomic_min,
     atomic_or,
     barrier,
     count_bits,
-    first_bit,
     from_words,
     group_size,
+    last_bit,
     local_array,
     local_id,
+    packed,
+    words_of,
 )
 from .teams import count_flags
 
 _TILE = 64
+_AT_ONCE = 8
 STAGED = 128  # Kept boxes in local memory at a time.
-LOCAL_BYTES = 8 << 10  # More than suppression takes, with float64 boxes.
+LOCAL_BYTES = 5 << 10  # More than suppression takes, with float32 boxes.
 
 
 def refuse_inexact(device: Device, needs_float64: bool = False) -> Refusal | None:
@@ -41,66 +60,92 @@ class Boxes(NamedTuple):
     labels: Pointer
 
 
+class Stage(NamedTuple):
+    """Boxes in local memory."""
+
+    boxes: Boxes
+    areas: Pointer
+
+
 class Entrant(NamedTuple):
     """A work-item's candidate."""
 
     box: Box
-    label: int64
+    label: Value
     undecided: Value
     threshold: Value  # Its class's, after the keeps that it has met.
-    overlap: Value  # Its highest IoU with those.
+    overlap: Value  # Its highest IoU with those, of the ones that could matter.
 
 
 @rule
 def _box_at(boxes: Boxes, at: Value) -> Box:
-    return Box(*(boxes.corners[4 * at + coordinate] for coordinate in range(4)))
+    if boxes.corners.type is not float32:
+        return Box(*(boxes.corners[4 * at + coordinate] for coordinate in range(4)))
+    return Box(*(bitcast(word, float32) for word in words_of(boxes.corners.cast(uint128)[at])))
 
 
 @rule
-def _write(boxes: Boxes, at: Value, box: Box, label: int64) -> None:
-    for coordinate, edge in enumerate(box):
-        boxes.corners[4 * at + coordinate] = edge
+def _write(boxes: Boxes, at: Value, box: Box, label: Value) -> None:
+    if boxes.corners.type is float32:
+        boxes.corners.cast(uint128)[at] = packed(tuple(bitcast(edge, uint32) for edge in box))
+    else:
+        for coordinate, edge in enumerate(box):
+            boxes.corners[4 * at + coordinate] = edge
     boxes.labels[at] = label
 
 
-@routine
-def make_stage(REAL: Value) -> Boxes:
-    return Boxes(local_array(REAL, 4 * STAGED), local_array(int64, STAGED))
+@rule
+def _seat(stage: Stage, at: Value, box: Box, label: Value) -> None:
+    _write(stage.boxes, at, box, label)
+    stage.areas[at] = area(box)
 
 
 @routine
-def _meet(entrant: Entrant, stage: Boxes, count: int32, eta: Value) -> Entrant:
+def make_stage(REAL: Value, LABEL: Value) -> Stage:
+    return Stage(Boxes(local_array(REAL, 4 * STAGED), local_array(LABEL, STAGED)), local_array(REAL, STAGED))
+
+
+@routine
+def _meet(entrant: Entrant, stage: Stage, count: int32, eta: Value) -> Entrant:
     """The entrant after the first `count` staged boxes have been kept."""
     box, label, undecided, threshold, overlap = entrant
     if undecided:
-        for first in range(int32(0), count, 4):
-            # Most boxes are far apart, so four are dismissed by one branch.
-            near = [intersects(box, _box_at(stage, first + step)) & (first + step < count) for step in unrolled(4)]
-            if near[0] | near[1] | near[2] | near[3]:
-                for step in unrolled(4):
-                    if near[step] and stage.labels[first + step] == label:
-                        overlap = maximum(overlap, iou(box, _box_at(stage, first + step)))
-                if overlap > threshold:
-                    break
-        if still_adapting(threshold, eta):
-            for at in range(count):
-                threshold = select(stage.labels[at] == label, adapted(threshold, eta), threshold)
+        own_area = area(box)
+        share = share_for(select(still_adapting(threshold, eta), 0.5 * eta, threshold))  # As low as it can fall.
+        first = int32(0)
+        while first < count and not overlap > threshold:
+            # The cheap test has no branch, so a sub-group stays together; few boxes need the exact one.
+            suspects = uint32(0)
+            for step in unrolled(_AT_ONCE):
+                at = first + step
+                is_near = may_exceed(box, _box_at(stage.boxes, at), own_area + stage.areas[at], share)
+                suspects |= select(is_near & (stage.boxes.labels[at] == label), uint32(1 << step), 0)
+            suspects &= (1 << uint32(min(count - first, _AT_ONCE))) - 1
+            while suspects != 0:
+                overlap = maximum(overlap, iou(box, _box_at(stage.boxes, first + last_bit(suspects))))
+                suspects ^= 1 << uint32(last_bit(suspects))
+            first += _AT_ONCE
+        other = select(still_adapting(threshold, eta), 0, count)
+        while other < count:
+            threshold = select(stage.boxes.labels[other] == label, adapted(threshold, eta), threshold)
+            other += 1
     return Entrant(box, label, undecided & ~(overlap > threshold), threshold, overlap)
 
 
 @routine
 def meet_kept(
-    entrant: Entrant, kept: Boxes, start: int32, stop: int32, stride: int32, stage: Boxes, eta: Value
+    entrant: Entrant, kept: Boxes, start: int32, stop: int32, run: int32, stride: int32, stage: Stage, eta: Value
 ) -> Entrant:
-    """The entrant after meeting STAGED kept boxes from `start`, and from every `stride` after it, up to `stop`."""
-    for first in range(start, stop, stride):
-        count = min(stop - first, STAGED)
+    """The entrant after meeting `run` kept boxes, at most STAGED, from `start` and every `stride` up to `stop`."""
+    first = start
+    while first < stop:
+        count = min(stop - first, run)
         barrier()
-        for at in range(local_id(), STAGED, group_size()):
-            source = int64(first + min(at, count - 1))
-            _write(stage, at, _box_at(kept, source), kept.labels[source])
+        for at in range(local_id(), count, group_size()):
+            _seat(stage, at, _box_at(kept, int64(first + at)), kept.labels[first + at])
         barrier()
         entrant = _meet(entrant, stage, count, eta)
+        first += stride
     return entrant
 
 
@@ -110,44 +155,46 @@ def _bits_below(count: int32) -> uint64:
 
 
 @routine
-def _settle_tile(stage: Boxes, thresholds: Pointer, size: int32, eta: Value) -> tuple[uint64, int32]:
+def _settle_tile(stage: Stage, thresholds: Pointer, size: int32, eta: Value) -> tuple[uint64, int32]:
     """Which of the staged boxes are kept, and how many were decided. A keep that tightens a later box's threshold
     ends the tile there."""
-    victims, state = local_array(uint32, 2 * _TILE), local_array(uint32, 4)
-    decided = local_array(int32, 1)
+    victims, outcome = local_array(uint32, 2 * _TILE), local_array(uint32, 2)
+    decided, boxes = local_array(int32, 1), stage.boxes
     for word in range(local_id(), 2 * _TILE, group_size()):
         victims[word] = 0
     if local_id() == 0:
-        state[0], state[1], decided[0] = 0, 0, size
+        decided[0] = size
     barrier()
     # Rows i and TILE - 1 - i of the triangle of pairs make one row of a rectangle.
-    for pair in range(local_id(), _TILE * _TILE // 2, group_size()):
+    pair = local_id()
+    while pair < min(size, _TILE // 2) * _TILE:
         row, column = pair // _TILE, pair % _TILE
         better = select(column > row, row, _TILE - 1 - row)
         worse = select(column > row, column, _TILE - column)
-        if (worse < size) & (worse > better) and stage.labels[better] == stage.labels[worse]:
-            first, second = _box_at(stage, better), _box_at(stage, worse)
+        if worse < size and boxes.labels[better] == boxes.labels[worse]:
+            first, second = _box_at(boxes, better), _box_at(boxes, worse)
             if intersects(first, second) and iou(first, second) > thresholds[worse]:
-                if atomic_or(victims, 2 * better + worse // 32, 1 << uint32(worse % 32)) == 0:
-                    atomic_or(state, better // 32, 1 << uint32(better % 32))
+                atomic_or(victims, 2 * better + worse // 32, 1 << uint32(worse % 32))
             elif still_adapting(thresholds[worse], eta):
                 atomic_min(decided, 0, worse)
+        pair += group_size()
     barrier()
     if local_id() == 0:
-        kept = _bits_below(decided[0])
-        attackers = from_words((state[0], state[1])) & kept
-        while attackers != 0:
-            attacker = first_bit(attackers)
-            kept &= ~from_words((victims[2 * attacker], victims[2 * attacker + 1]))
-            attackers &= attackers - 1 & kept
-        state[2], state[3] = uint32(kept), uint32(kept >> 32)
+        kept = words_of(_bits_below(decided[0]))
+        for eight in unrolled(0, _TILE, 8):
+            if eight < size:
+                for seat in unrolled(eight, eight + 8):
+                    is_kept = kept[seat // 32] & 1 << seat % 32 != 0
+                    for half in unrolled(seat // 32, 2):
+                        kept[half] &= ~select(is_kept, victims[2 * seat + half], 0)
+        outcome[0], outcome[1] = kept
     barrier()
-    return from_words((state[2], state[3])), decided[0]
+    return from_words((outcome[0], outcome[1])), decided[0]
 
 
 @routine
 def settle_batch(
-    entrant: Entrant, kept: Boxes, count: int32, most: int32, stage: Boxes, eta: Value
+    entrant: Entrant, kept: Boxes, count: int32, most: int32, stage: Stage, eta: Value
 ) -> tuple[int32, int32]:
     """Decide a batch that has met the `count` boxes kept so far, stopping at `most`.
 
@@ -161,13 +208,13 @@ def settle_batch(
             break
         is_seated = entrant.undecided & (seat < _TILE)
         if is_seated:
-            _write(stage, seat, entrant.box, entrant.label)
+            _seat(stage, seat, entrant.box, entrant.label)
             thresholds[seat] = entrant.threshold
         winners, decided = _settle_tile(stage, thresholds, min(waiting, _TILE), eta)
         is_decided = is_seated & (seat < decided)
         if is_decided and winners >> uint64(seat) & 1 != 0:
             order = count_bits(winners & _bits_below(seat))
-            _write(stage, order, entrant.box, entrant.label)
+            _seat(stage, order, entrant.box, entrant.label)
             if count + order < most:
                 place = count + order
                 _write(kept, int64(place), entrant.box, entrant.label)

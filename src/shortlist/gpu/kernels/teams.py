@@ -1,6 +1,6 @@
-"""Work-items acting together: maxima over a team, counts over a group, and a sort in local memory."""
+"""Work-items acting together: maxima over a team, and counts over a group."""
 
-from ...language import Pointer, Value, int32, maximum, routine, rule, select, uint32, unrolled
+from ...language import Value, int32, maximum, routine, rule, select, uint32, unrolled
 from ..primitives import (
     SUBGROUP,
     atomic_or,
@@ -16,8 +16,6 @@ from ..primitives import (
     subgroup_sum,
     words_of,
 )
-
-_RUN = 16  # The sort orders runs of this many by comparing all pairs, then merges them.
 
 
 @rule
@@ -79,55 +77,3 @@ def count_flags(flag: Value) -> tuple[int32, int32]:
         count = count_bits(flags[other])
         before, total = before + select(other < word, count, 0), total + count
     return before, total
-
-
-@routine
-def sort_ranks(ranks: Pointer, count: int32, ITEMS: int) -> None:
-    """Sort up to ITEMS for each work-item, highest first. Ranks are distinct, but for zeros, which stand for nothing.
-
-    Each item finds its own place, by a binary search in the run that it merges with, so the cost does not depend on
-    the data. The caller needs no barrier before or after.
-    """
-    GROUP = group_size()
-    held = [ranks.type(0) for _ in unrolled(ITEMS)]
-    places = [int32(0) for _ in unrolled(ITEMS)]
-    run = int32(1)
-    barrier()
-    while run < count:
-        for item in unrolled(ITEMS):
-            at = local_id() + item * GROUP
-            if at < count:
-                held[item] = ranks[at]
-                if run == 1:
-                    places[item] = _place_in_run(ranks, count, at, held[item])
-                else:
-                    places[item] = _place_in_merge(ranks, count, at, held[item], run)
-        barrier()
-        for item in unrolled(ITEMS):
-            if local_id() + item * GROUP < count:
-                ranks[places[item]] = held[item]
-        barrier()
-        run = select(run == 1, _RUN, 2 * run)
-
-
-@routine
-def _place_in_run(ranks: Pointer, count: int32, at: int32, rank: Value) -> int32:
-    first = at & -_RUN
-    place = first
-    for step in unrolled(_RUN):
-        other = ranks[min(first + step, count - 1)]
-        place += int32(((other > rank) | ((other == rank) & (first + step < at))) & (first + step < count))
-    return place
-
-
-@routine
-def _place_in_merge(ranks: Pointer, count: int32, at: int32, rank: Value, run: int32) -> int32:
-    sibling = at & -run ^ run
-    size, is_later = min(run, count - sibling), at & run != 0
-    ahead, step = int32(0), run
-    while step > 0:
-        if ahead + step <= size:
-            other = ranks[sibling + ahead + step - 1]
-            ahead += select((other > rank) | ((other == rank) & is_later), step, 0)
-        step >>= 1
-    return (at & ~run) + ahead

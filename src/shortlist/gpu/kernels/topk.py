@@ -15,27 +15,29 @@ from ...language import (
     rule,
     select,
     uint32,
+    uint64,
     unrolled,
 )
 from ...routines.addressing import Winners
 from ...rules.indices import divide
 from ...rules.order import KEYS_AS_THEY_ARE
-from ..primitives import advanced, barrier, global_id, group_id, group_size, local_array, local_id
-from .collecting import collect, make_collector
+from ..primitives import advanced, barrier, from_words, global_id, group_id, group_size, local_array, local_id
+from .collecting import Reader, collect
 from .lines import Line, first_index, inside, line_of, load_vector, per_vector
-from .ranks import Rows, highest, index_of, keys_in, make_rank, peak_in, store_winner, with_last_index
+from .local_sort import Sorter, make_sorter
+from .ranks import Rows, highest, index_of, key_in, key_of, keys_in, make_rank, peak_in, store_winner, with_last_index
 from .teams import team_max
 
 PEAK_LOADS = 4
 
 
-@rule
+@routine
 def _ranks_of_vector(line: Line, first: int64, words: tuple[Value, ...], RANK: Value) -> tuple[Value, ...]:
-    start, stop = inside(line, first)
-    keys = keys_in(words, line.x.type, line.order)
-    return tuple(
-        select((item >= start) & (item < stop), make_rank(key, first + item, RANK), 0) for item, key in enumerate(keys)
-    )
+    keys, places = keys_in(words, line.x.type, line.order), inside(line, first)
+    ranks = [make_rank(keys[item], first + item, RANK) for item in unrolled(len(keys))]
+    if places != (1 << len(keys)) - 1:
+        ranks = [select(places & 1 << item != 0, ranks[item], 0) for item in unrolled(len(keys))]
+    return ranks
 
 
 @rule
@@ -123,19 +125,40 @@ def _fetch(source: _Chosen, step: int64) -> tuple[int64, Value]:
     return first, load_vector(source.line, first)
 
 
-@rule
+@routine
 def _ranks_in(source: _Chosen, fetched: tuple[int64, Value]) -> tuple[Value, ...]:
-    return _ranks_of_vector(source.line, *fetched, source.RANK)
+    return _ranks_of_vector(source.line, fetched[0], fetched[1], source.RANK)
 
 
 @routine
-def _collect_from(collector: Value, source: _Chosen, listed: int32, k: int32, floor: Value, unsorted: int32) -> Value:
+def _hits_in(source: _Chosen, fetched: tuple[int64, Value], bound: Value) -> uint32:
+    line, (first, words) = source.line, fetched
+    keys, bar = keys_in(words, line.x.type, line.order), key_in(bound, line.x.type)
+    ties_pass, hits = first <= index_of(bound), uint32(0)
+    for item in unrolled(len(keys)):
+        hits |= select((keys[item] > bar) | ((keys[item] == bar) & ties_pass), uint32(1 << item), 0)
+    return hits & inside(line, first)
+
+
+@rule
+def _rank_at(source: _Chosen, fetched: tuple[int64, Value], item: int32) -> Value:
+    line, (first, words) = source.line, fetched
+    ELEMENT = line.x.type
+    bit = item * ELEMENT.bits
+    half = select(bit < 64, from_words(words[:2]), from_words(words[2:]))
+    return make_rank(key_of(ELEMENT(half >> uint64(bit)), line.order), first + int64(item), source.RANK)
+
+
+_READER = Reader(_fetch, _ranks_in, _hits_in, _rank_at)
+
+
+@routine
+def _collect_from(sorter: Sorter, source: _Chosen, listed: int32, k: int32, floor: Value, unsorted: int32) -> Value:
     line = source.line
-    steps = select(
-        source.is_listed, int64(listed) << int64(source.shift), (line.n + line.head - 1) // per_vector(line) + 1
-    )
-    surveys = ~source.is_listed & (line.n > int64(min(2 * k + group_size() // 2, collector.ITEMS * group_size())))
-    return collect(collector, _fetch, _ranks_in, source, steps, k, floor, surveys, unsorted)
+    steps = (line.n + line.head - 1) // per_vector(line) + 1
+    steps = select(source.is_listed, int64(listed) << int64(source.shift), steps)
+    surveys = ~source.is_listed & (line.n > int64(min(2 * k + 64, sorter.ITEMS * group_size())))
+    return collect(sorter, _READER, source, steps, k, floor, surveys, unsorted, k)
 
 
 @kernel
@@ -146,7 +169,7 @@ def top_by_group(rows: Rows, winners: Winners, k: int32, levels: Levels, ITEMS: 
     """
     GROUP, row = group_size(), group_id()
     LIST = ITEMS * GROUP // 2
-    collector = make_collector(rows.RANK, ITEMS)
+    sorter = make_sorter(rows.RANK, ITEMS)
     chunks = local_array(int32, LIST if HAS_LEVELS else 1)
     floor, listed = rows.RANK(0), int32(0)
     if HAS_LEVELS:
@@ -157,14 +180,14 @@ def top_by_group(rows: Rows, winners: Winners, k: int32, levels: Levels, ITEMS: 
             line = Line(peaks, (), (levels.chunks - 1 >> level * fan_shift) + 1, int64(0), KEYS_AS_THEY_ARE, True)
             unsorted = min(LIST, k + k // 2 + 16)
             listed, floor = _collect_from(
-                collector, _Chosen(line, chunks, climbed > 0, levels.shift, rows.RANK), listed, k, floor, unsorted
+                sorter, _Chosen(line, chunks, climbed > 0, levels.shift, rows.RANK), listed, k, floor, unsorted
             )
             if listed > unsorted:
-                listed, floor = k, collector.ranks[k - 1]
+                listed, floor = k, sorter.ranks[k - 1]
             floor = with_last_index(floor)
             for at in range(local_id(), listed, GROUP):
-                chunks[at] = int32(index_of(collector.ranks[at]))
+                chunks[at] = int32(index_of(sorter.ranks[at]))
     source = _Chosen(line_of(rows, row), chunks, boolean(HAS_LEVELS), levels.shift, rows.RANK)
-    _collect_from(collector, source, listed, k, floor, int32(0))
+    _collect_from(sorter, source, listed, k, floor, int32(0))
     for slot in range(local_id(), k, GROUP):
-        store_winner(rows, winners, row, int64(slot), collector.ranks[slot])
+        store_winner(rows, winners, row, int64(slot), sorter.ranks[slot])

@@ -51,7 +51,7 @@ DEVICE i32 subgroup_sum(i32 value) {
         "atomic_or": "atomicOr({0}, {1})",
         "count_bits": "__popcll({0})",
         "count_bits32": "__popc({0})",
-        "leading_zeros": "__clzll({0})",
+        "leading_zeros": "__clz({0})",
         "join": "make_ulonglong2({1}, {0})",
         "f32 from bits": "__uint_as_float({0})",
         "f64 from bits": "__longlong_as_double({0})",

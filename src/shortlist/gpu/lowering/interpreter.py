@@ -187,6 +187,7 @@ class _Frame:
     def _While(self, node: ast.While) -> None:
         if node.orelse:
             raise LanguageError("a loop cannot have an else")
+        writer().line("#pragma unroll 1")  # `while` is for rare or short paths, where size costs more than branches.
         with self.loop(is_unrolled=False), self.block("for (;;)"):
             writer().line(f"if (!{as_type(self.condition(node.test), boolean)}) break;")
             self.run(node.body)
@@ -198,8 +199,15 @@ class _Frame:
             return self.counted_loop(node, [self.visit(bound) for bound in node.iter.args])
         with self.loop(is_unrolled=True):
             for item in self.visit(node.iter):
+                self.forget_constant(node.target)
                 self.assign(node.target, item)
                 self.run(node.body)
+
+    def forget_constant(self, target: ast.expr) -> None:
+        """A loop may reuse the name of an earlier loop's variable."""
+        if isinstance(target, ast.Name) and not _is_dynamic(self.names.get(target.id)):
+            self.names.pop(target.id, None)
+            self.depths.pop(target.id, None)
 
     def counted_loop(self, node: ast.For, bounds: list[Any]) -> None:
         typed = [bound for bound in bounds if isinstance(bound, Expression)]
