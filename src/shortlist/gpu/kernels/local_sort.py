@@ -1,0 +1,160 @@
+"""A sample sort in local memory. It only compares, so its cost depends on neither the values nor their ties.
+
+A sample of the ranks is sorted by comparing all pairs. It splits the rest into small buckets, and a rank's place is
+then its bucket's start plus the number of higher ranks in there. Ranks are distinct, but for zeros, which come last.
+"""
+
+from typing import NamedTuple
+
+from ...language import Const, Pointer, ScalarType, Value, int32, routine, rule, select, uint32, unrolled
+from ...planning.devices import Device
+from ..primitives import atomic_add, barrier, group_size, last_bit, local_array, local_id
+
+_MOST_SPLITTERS = 256
+_ALL_PAIRS = 128  # Up to so many ranks, the sample is all of them.
+_BLOCK = 16
+
+
+class Sorter(NamedTuple):
+    ranks: Pointer  # ITEMS for each work-item.
+    splitters: Pointer
+    tallies: Pointer
+    ends: Pointer  # Of the buckets.
+    totals: Pointer  # Of each block of buckets; then the number of zeros, and the bucket that `wanted` falls in.
+    ITEMS: Const
+
+
+def items_that_fit(device: Device, group: int, rank: ScalarType, other_bytes_each: int, most: int) -> int:
+    """A power of two: the ranks for each work-item that local memory has room for."""
+    room = device.local_bytes - _MOST_SPLITTERS * (rank.bytes + 8) - 256
+    return min(most, 1 << (room // ((rank.bytes + other_bytes_each) * group)).bit_length() - 1)
+
+
+@rule
+def _splitter_room() -> int:
+    return min(_MOST_SPLITTERS, group_size())
+
+
+@routine
+def make_sorter(RANK: Value, ITEMS: int) -> Sorter:
+    ROOM = _splitter_room()
+    ranks, splitters = local_array(RANK, ITEMS * group_size()), local_array(RANK, ROOM)
+    return Sorter(
+        ranks, splitters, local_array(int32, ROOM), local_array(int32, ROOM), local_array(int32, _BLOCK + 2), ITEMS
+    )
+
+
+@routine
+def _sort_sample(sorter: Sorter, count: int32, shift: int32, is_whole: Value) -> None:
+    """Fill 2^shift splitters, highest first, and the room after them with zeros."""
+    lane, size, splitters = local_id(), 1 << shift, sorter.splitters
+    if lane < _splitter_room():
+        # A partial sample ends in a zero, so that every rank has a bucket.
+        sample = splitters.type(0)
+        if lane < select(is_whole, count, size - 1):
+            sample = sorter.ranks[select(is_whole, lane, (lane + 1) * count >> shift)]
+        splitters[lane], sorter.tallies[lane] = sample, 0
+        if lane < _BLOCK + 2:
+            sorter.totals[lane] = 0
+    barrier()
+    share = max((size << shift) // group_size(), 8)
+    first, own = (lane >> shift) * share, splitters[lane & size - 1]
+    if first < min(size, count):
+        ahead = int32(0)
+        for eight in range(first, first + share, 8):
+            for step in unrolled(8):
+                ahead += int32(splitters[eight + step] > own)
+        atomic_add(sorter.tallies, lane & size - 1, ahead)
+    barrier()
+    if lane < size and count > 0:
+        place = sorter.tallies[lane]
+        if own == 0:
+            place += atomic_add(sorter.totals, _BLOCK, 1)
+        splitters[place], sorter.tallies[lane] = own, 0
+        if is_whole:
+            sorter.ranks[place] = own
+    barrier()
+
+
+@rule
+def _bucket_of(sorter: Sorter, rank: Value) -> int32:
+    bucket, step = int32(0), _splitter_room()
+    while step := step // 2:
+        bucket = select(sorter.splitters[bucket + step - 1] > rank, bucket + step, bucket)
+    return bucket
+
+
+@routine
+def _add_up_buckets(sorter: Sorter, size: int32, wanted: int32) -> None:
+    lane, end = local_id(), int32(0)
+    if lane < size:
+        for step in unrolled(_BLOCK):
+            end += select(step <= lane % _BLOCK, sorter.tallies[(lane & -_BLOCK) + step], 0)
+        if lane % _BLOCK == _BLOCK - 1:
+            sorter.totals[lane // _BLOCK] = end
+    barrier()
+    if lane < size:
+        for block in unrolled(_splitter_room() // _BLOCK - 1):
+            end += select(block < lane // _BLOCK, sorter.totals[block], 0)
+        sorter.ends[lane] = end
+        if end - sorter.tallies[lane] < wanted <= end:
+            sorter.totals[_BLOCK + 1] = lane
+    barrier()
+
+
+@routine
+def _finish_buckets(sorter: Sorter, stop: int32) -> None:
+    """Work-items take the ranks by position now, so that neighbours share a bucket and read the same words."""
+    held = [sorter.ranks.type(0) for _ in unrolled(sorter.ITEMS)]
+    places = [int32(0) for _ in unrolled(sorter.ITEMS)]
+    for item in unrolled(sorter.ITEMS):
+        if local_id() + item * group_size() < stop:
+            held[item] = sorter.ranks[local_id() + item * group_size()]
+            bucket = _bucket_of(sorter, held[item])
+            end = sorter.ends[bucket]
+            places[item] = end - sorter.tallies[bucket]
+            for other in range(places[item], end):
+                places[item] += int32(sorter.ranks[other] > held[item])
+    barrier()
+    for item in unrolled(sorter.ITEMS):
+        if local_id() + item * group_size() < stop:
+            sorter.ranks[places[item]] = held[item]
+    barrier()
+
+
+@routine
+def sort_ranks(sorter: Sorter, count: int32, wanted: int32, only_bound: Value) -> Value:
+    """Put the highest `wanted` of `count` ranks first, in order, and return the last of those.
+
+    With `only_bound`, just return a rank that at least `wanted` reach, and few more; only then may there be zeros.
+    The caller needs no barrier before or after.
+    """
+    GROUP, ROOM = group_size(), _splitter_room()
+    wanted, is_whole = max(min(wanted, count), 1), count <= min(_ALL_PAIRS, ROOM)
+    size = select(
+        is_whole,
+        max(2 * count - 1, _BLOCK),
+        min(select(count <= 512, int32(64), select(count <= 1536, int32(128), 256)), ROOM),
+    )
+    shift = last_bit(uint32(size))
+    barrier()
+    _sort_sample(sorter, count, shift, is_whole)
+    # Steps that are not needed get nothing to do, rather than being skipped: see `barrier`.
+    spread = select(is_whole, 0, count)
+    held = [sorter.ranks.type(0) for _ in unrolled(sorter.ITEMS)]
+    tickets = [int32(0) for _ in unrolled(sorter.ITEMS)]  # The bucket in the low byte, and above it the turn there.
+    for item in unrolled(sorter.ITEMS):
+        if local_id() + item * GROUP < spread:
+            held[item] = sorter.ranks[local_id() + item * GROUP]
+            bucket = _bucket_of(sorter, held[item])
+            tickets[item] = atomic_add(sorter.tallies, bucket, 1) << 8 | bucket
+    barrier()
+    _add_up_buckets(sorter, select(is_whole, 0, 1 << shift), wanted)
+    last = select(is_whole, min(wanted, ROOM) - 1, sorter.totals[_BLOCK + 1])
+    spread = select(only_bound, 0, spread)
+    for item in unrolled(sorter.ITEMS):
+        if local_id() + item * GROUP < spread:
+            sorter.ranks[sorter.ends[tickets[item] & 255] - 1 - (tickets[item] >> 8)] = held[item]
+    barrier()
+    _finish_buckets(sorter, select(spread > 0, sorter.ends[last], 0))
+    return select(spread > 0, sorter.ranks[wanted - 1], sorter.splitters[last])
