@@ -1,8 +1,8 @@
 """Differential fuzzing of argmax, top-k and the gathers against their oracles, between guards.
 
 The suite runs a few cases; `pytest tests/test_array_fuzz.py --fuzz-cases 100000` runs many. A case depends only on
-its kind, seed and number. Touching a guard page kills the process, so to find such a case, run this file, which names each
-one first: `python tests/array_fuzzer.py --seed 0 --first 0 --cases 1000`.
+its kind, seed and number. Touching a guard page kills the process, so to find such a case, run this file, which
+names each one first: `python tests/array_fuzzer.py --seed 0 --first 0 --cases 1000`.
 """
 
 import argparse
