@@ -196,6 +196,8 @@ class _Frame:
         if node.orelse:
             raise LanguageError("a loop cannot have an else")
         if isinstance(node.iter, ast.Call) and self.visit(node.iter.func) is range:
+            if node.iter.keywords or len(node.iter.args) > 3:
+                raise LanguageError("a range takes up to three bounds, by position")
             return self.counted_loop(node, [self.visit(bound) for bound in node.iter.args])
         with self.loop(is_unrolled=True):
             for item in self.visit(node.iter):
@@ -273,6 +275,8 @@ class _Frame:
     def operate(self, operation: ast.AST, *operands: Any) -> Any:
         if type(operation) not in _OPERATORS:
             raise LanguageError(f"{type(operation).__name__} is not part of the kernel language")
+        if any(isinstance(operand, Memory) for operand in operands) and not isinstance(operation, ast.Is | ast.IsNot):
+            raise LanguageError("a pointer has no operators; use `advanced`")
         return _OPERATORS[type(operation)](*operands)
 
     def _BinOp(self, node: ast.BinOp) -> Any:
@@ -313,6 +317,8 @@ class _Frame:
         if function in ROUTINES:
             return inline(function, *arguments, **keywords)
         if function in (min, max):
+            if keywords or len(arguments) < 2:
+                raise LanguageError(f"{function.__name__} takes two or more numbers, by position")
             return functools.reduce(minimum if function is min else maximum, arguments)
         is_named_tuple = isinstance(function, type) and hasattr(function, "_fields")
         if (

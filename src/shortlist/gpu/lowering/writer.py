@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -43,6 +43,9 @@ class Memory:
 
     def __format__(self, specification: str) -> str:
         return self.code
+
+    def __iter__(self) -> NoReturn:
+        raise LanguageError("a pointer has no length to loop over")  # Python would index it for ever.
 
     def _element(self, index: Any) -> str:
         if not (index.type.kind in "iu" if isinstance(index, Expression) else isinstance(index, int)):
