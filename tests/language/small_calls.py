@@ -1,0 +1,47 @@
+"""Small calls that between them launch every GPU kernel."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import shortlist as sl
+
+
+class Call(NamedTuple):
+    op: Any
+    args: tuple
+    options: dict
+    gpu_kernel: str | None = None
+
+
+def small_calls():
+    rng = np.random.default_rng(0)
+
+    def scores(*shape, dtype="float32"):
+        return rng.random(shape).astype(dtype)
+
+    def boxes(*shape):
+        corners = scores(*shape, 2)
+        return np.concatenate([corners, corners + 0.05 + scores(*shape, 2) / 4], axis=-1)
+
+    priors = np.stack([boxes(40).ravel(), np.full(160, 0.1, np.float32)])[None]
+    return {
+        "argmax of tiny rows": Call(sl.argmax, (scores(300, 5), 1), {}, "tiny_rows"),
+        "argmax of a long row": Call(sl.argmax, (scores(40_001),), {}, "team_per_row"),
+        "topk down columns": Call(sl.topk, (scores(200, 12, dtype="float16"), 3, 0), {}, "columns"),
+        "topk in registers": Call(sl.topk, (scores(9, 201), 5), {}, "registers"),
+        "topk by chunk peaks": Call(sl.topk, (scores(20_001), 50), {}, "chunk_peaks"),
+        "topk by one group": Call(sl.topk, (scores(2, 3001, dtype="float64"), 200), {}, "group_per_row"),
+        "topk by merging": Call(sl.topk, (scores(5001), 3000), {}, "merge_sort"),
+        "index_select": Call(sl.index_select, (scores(30, 7), rng.integers(-30, 30, 50)), {}),
+        "flip": Call(sl.flip, (rng.integers(256, size=(5, 33, 3), dtype=np.uint8), 1), {}),
+        "nms": Call(sl.nms, (boxes(1100), scores(1100), 0.2), {}),
+        "detect": Call(
+            sl.detect,
+            (boxes(2, 200), scores(2, 200, 3)),
+            {"activation": "softmax", "score_threshold": [0.3, 0.2, 0.35], "max_detections": 50},
+        ),
+        "detection_output": Call(
+            sl.detection_output, (scores(1, 160), scores(1, 120), priors), {"nms_threshold": 0.4, "top_k": 10}
+        ),
+    }

@@ -1,0 +1,133 @@
+"""Every GPU kernel builds, and keeps within a device's limits. Only the tests of refused launches need a device."""
+
+import ast
+from pathlib import Path
+
+import numpy as np
+import pytest
+from backends import backend
+from small_calls import small_calls
+from small_kernels import run_kernel
+
+import shortlist as sl
+from shortlist.gpu import cuda, kernels, opencl
+from shortlist.gpu.lowering import lower_launch
+from shortlist.gpu.primitives import barrier, local_array, local_id
+from shortlist.language import Const, Pointer, int8, int64, kernel
+from shortlist.ops.detections import TO_IMAGE
+from shortlist.planning import registry
+
+CALLS = small_calls()
+DEVICES = {
+    "cuda": sl.Device("cuda:0", "large", 132, 48 << 10, 1024),
+    "opencl": sl.Device("opencl:0", "small", 20, 32 << 10, 256),
+}
+BOXES = np.empty((8, 30_000, 4), np.float32)
+
+
+@pytest.fixture(autouse=True)
+def imagined_devices(monkeypatch):
+    monkeypatch.setattr(cuda, "find_device", lambda name: DEVICES["cuda"])
+    monkeypatch.setattr(opencl, "find_device", lambda name: DEVICES["opencl"])
+
+
+def plan_on(api, op, args, options, gpu_kernel=None):
+    specs = [sl.Spec(x.shape, x.dtype.name, DEVICES[api].name) if isinstance(x, np.ndarray) else x for x in args]
+    return sl.plan(op, *specs, kernel=gpu_kernel, **options)
+
+
+def choice_for(name):
+    if name == "to_image":  # A method, which `sl.plan` does not take.
+        return registry.choose(name, TO_IMAGE.describe(sl.Spec((2, 9, 4), "float32")).problem, DEVICES["cuda"])
+    return plan_on("cuda", *CALLS[name])._choice
+
+
+def assert_within_limits(launch, api):
+    lowered = lower_launch(launch, api)[0]
+    assert lowered.local_bytes <= DEVICES[api].local_bytes, lowered.name
+    assert launch.group_size <= DEVICES[api].max_group_size, lowered.name
+
+
+def test_the_small_calls_leave_out_no_kernel():
+    choices = [choice_for(name) for name in [*CALLS, "to_image"]]
+    written = {
+        node.name
+        for path in Path(kernels.__file__).parent.glob("*.py")
+        for node in ast.parse(path.read_text()).body
+        if "kernel" in map(ast.unparse, getattr(node, "decorator_list", ()))
+    }
+    assert {launch.kernel.__name__ for choice in choices for launch in choice.schedule.launches} == written
+    registered = {entry.name for (_, family), found in registry._KERNELS.items() if family == "gpu" for entry in found}
+    assert {choice.kernel for choice in choices} == registered
+
+
+# The sub-group primitives have one form before sm_80 and another since.
+@pytest.mark.parametrize(
+    ("name", "architecture"),
+    [(name, ("sm_75", "sm_90")[at % 2]) for at, name in enumerate([*CALLS, "to_image"])]
+    + [("topk in registers", "sm_75"), ("argmax of a long row", "sm_75")],
+)
+def test_kernels_compile_under_nvrtc(name, architecture):
+    pytest.importorskip("cuda.core")
+    for launch in choice_for(name).schedule.launches:
+        assert_within_limits(launch, "cuda")
+        assert cuda.compile_source(cuda.source(launch), architecture).startswith(b"\x7fELF")
+
+
+def demanding_calls():
+    for dtype in ("uint8", "float32", "float64"):
+        for shape, k in [((10**5, 24), 8), ((64, 150_000), 1000), ((2, 10**6), 2048), ((1, 10**6), 10**5)]:
+            yield sl.topk, (np.empty(shape, dtype), k), {}
+    for dtype in ("float32", "float64"):
+        yield sl.nms, (BOXES[0].astype(dtype), np.empty(30_000, dtype), 0.5), {}
+    yield sl.detect, (BOXES, np.empty((8, 30_000, 80), np.float32)), {"max_per_class": 100, "max_detections": None}
+
+
+@pytest.mark.parametrize("api", DEVICES)
+def test_plans_keep_within_the_devices_local_memory_and_group_size(api):
+    for call in demanding_calls():
+        for launch in plan_on(api, *call)._launches():
+            assert_within_limits(launch, api)
+
+
+@pytest.mark.parametrize(
+    ("platform", "is_safe_build"),
+    [
+        ("OpenCL 3.0 PoCL 3.1+debian  Linux, None+Asserts, RELOC, SPIR, LLVM 15.0.6", True),
+        ("OpenCL 1.2 pocl 1.8, None+Asserts", True),
+        ("OpenCL 3.0 PoCL 6.0  Linux, Release", True),
+        ("OpenCL 3.0 PoCL 7.1  Linux, Release", False),
+        ("OpenCL 3.0 PoCL 10.0  Linux, Release", False),
+        ("OpenCL 3.0 CUDA 12.4.131", False),
+    ],
+)
+def test_pocl_before_7_is_built_without_its_optimiser(platform, is_safe_build):
+    assert ("-cl-opt-disable" in opencl.build_options(platform, divides_exactly=True)) == is_safe_build
+
+
+@kernel
+def reverse_through_local_memory(source: Pointer, target: Pointer, count: int64, BYTES: Const):
+    staged = local_array(int8, BYTES)
+    staged[BYTES - 1 - local_id()] = source[local_id()]
+    barrier()
+    target[local_id()] = staged[BYTES - 64 + local_id()]
+
+
+@pytest.fixture
+def reverse(request):
+    if "opencl" not in request.config.getoption("backends"):
+        pytest.skip("OpenCL is not among the back ends to test")
+    row = np.arange(64, dtype=np.int8)
+    return lambda size: run_kernel(backend("opencl"), reverse_through_local_memory, [row], ["int8"], size)[0].tolist()
+
+
+def test_a_launch_may_use_all_the_local_memory_and_no_more(reverse):
+    assert reverse(32 << 10) == list(range(63, -1, -1))
+    with pytest.raises(ValueError, match=r"needs 32784 bytes of local memory .* has 32768"):
+        reverse((32 << 10) + 1)
+
+
+def test_a_launch_with_too_large_a_group_is_refused(reverse, monkeypatch):
+    monkeypatch.setitem(DEVICES, "opencl", DEVICES["opencl"]._replace(max_group_size=32))
+    with pytest.raises(ValueError, match=r"groups of 64; .* and 32"):
+        reverse(64)
