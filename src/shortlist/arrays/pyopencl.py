@@ -56,6 +56,15 @@ class PyOpenCL(Library):
     def from_host(self, array: np.ndarray) -> Any:
         return cl.array.to_device(self.queue, array.copy(), allocator=self._user_allocator)
 
+    def assign(self, destination: Any, source: Any) -> None:
+        """Both are contiguous. A copy of bytes serves the dtypes that PyOpenCL has no kernels for."""
+        if source.size:
+            place = {"byte_count": source.nbytes, "dst_offset": destination.offset}
+            waits = source.events + destination.events
+            destination.add_event(
+                cl.enqueue_copy(self.queue, destination.base_data, source.data, wait_for=waits, **place)
+            )
+
     def synchronize(self) -> None:
         self.queue.finish()
 

@@ -37,7 +37,7 @@ from ..rules.order import Order, order_key, score_of
 from ..rules.scores import anchor_weight
 
 _LAST_PLACE = 2**32 - 1
-MAX_CANDIDATES = 2**31 - 1
+MAX_CANDIDATES = 2**31 - 2**24  # Loops count them in an int32, and may step a little past the end.
 
 
 class Field(NamedTuple):

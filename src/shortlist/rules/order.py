@@ -29,14 +29,22 @@ KEYS_AS_THEY_ARE = Order(0, 0, 0, False)
 
 
 @rule
-def order_key(bits: Value, order: Order) -> Value:
-    """The key of an element: the greater key ranks first. Both zeros share a key, and so do all NaNs."""
+def number_key(bits: Value, order: Order) -> Value:
+    """The key of an element that is not NaN."""
     flipped = bits ^ like(bits, order.flip)
     if not order.FLOATING:
         return flipped
     magnitude = bits & bits.type.max
-    number = select(flipped < 0, -magnitude, magnitude)
-    return select(magnitude > like(bits, order.infinity), like(bits, order.nan_key), number)
+    return select(flipped < 0, -magnitude, magnitude)
+
+
+@rule
+def order_key(bits: Value, order: Order) -> Value:
+    """The key of an element: the greater key ranks first. Both zeros share a key, and so do all NaNs."""
+    if not order.FLOATING:
+        return number_key(bits, order)
+    is_nan = bits & bits.type.max > like(bits, order.infinity)
+    return select(is_nan, like(bits, order.nan_key), number_key(bits, order))
 
 
 @rule

@@ -1,6 +1,6 @@
 """argmax over rows that are read along their length, and the second stage for rows that were cut into pieces."""
 
-from ...language import Const, Pointer, int32, int64, kernel, maximum, select, uint32, unrolled
+from ...language import Const, Pointer, int32, int64, kernel, like, maximum, select, uint32, unrolled
 from ...routines.addressing import Winners
 from ...rules.indices import divide
 from ..primitives import global_id, last_bit, local_id
@@ -22,19 +22,22 @@ def best_by_team(rows: Rows, winners: Winners, vectors: int64, pieces: int64, pa
     if pieces > 1:
         row, piece = divide(row, pieces)
     line = line_of(rows, min(row, rows.count - 1))
-    best, best_first = key_type(ELEMENT)(key_type(ELEMENT).min), rows.n
+    best, best_first = key_type(ELEMENT)(key_type(ELEMENT).min), line.n
     best_words = [uint32(0) for _ in unrolled(4)]
-    for vector in range(piece * (LOADS * TEAM) + int64(local_id() % TEAM), vectors, pieces * (LOADS * TEAM)):
+    start = like(line.n, piece) * (LOADS * TEAM) + like(line.n, local_id() % TEAM)
+    for vector in range(start, like(line.n, vectors), like(line.n, pieces) * (LOADS * TEAM)):
         firsts = [first_index(line, vector + load * TEAM) for load in unrolled(LOADS)]
         loaded = [load_vector(line, first) for first in firsts]
         for load in unrolled(LOADS):
             peak = peak_in(loaded[load], ELEMENT, rows.order)
-            wins = (peak > best) | ((peak == best) & ((rows.last_tie != 0) | (best_first == rows.n)))
-            if wins & (firsts[load] < rows.n):
+            wins = (peak > best) | ((peak == best) & ((rows.last_tie != 0) | (best_first == line.n)))
+            if wins & (firsts[load] < line.n):
                 best, best_first, best_words = peak, firsts[load], loaded[load]
     last_tie = rows.last_tie != 0
     # Any number that grows with the vector will do as its index; this one keeps the rank above zero.
-    found = select(best_first < rows.n, make_rank(best, max(best_first, 0) + int64(last_tie), rows.RANK, last_tie), 0)
+    found = select(
+        best_first < line.n, make_rank(best, max(best_first, 0) + like(line.n, last_tie), rows.RANK, last_tie), 0
+    )
     winner = team_max(found, TEAM)
     if row < rows.count and found == winner and (found != 0 or local_id() % TEAM == 0):
         keys, matches = keys_in(best_words, ELEMENT, rows.order), uint32(0)
@@ -42,7 +45,7 @@ def best_by_team(rows: Rows, winners: Winners, vectors: int64, pieces: int64, pa
             matches |= uint32(keys[item] == best) << item
         matches &= inside(line, best_first)
         place = last_bit(select(last_tie, matches, matches & -matches))
-        rank = select(found != 0, make_rank(best, best_first + int64(place), rows.RANK, last_tie), 0)
+        rank = select(found != 0, make_rank(best, best_first + like(line.n, place), rows.RANK, last_tie), 0)
         if pieces == 1:
             store_winner(rows, winners, row, int64(0), rank)
         else:

@@ -2,20 +2,31 @@
 
 from typing import NamedTuple
 
-from ...language import Pointer, Value, boolean, int32, int64, maximum, routine, rule, select, uint32, unrolled
-from ..primitives import atomic_add, barrier, group_size, last_bit, local_array, local_id
+from ...language import Pointer, Value, boolean, int32, like, maximum, routine, rule, select, uint32, uint64, unrolled
+from ..primitives import (
+    atomic_add,
+    barrier,
+    count_bits,
+    from_words,
+    group_size,
+    last_bit,
+    local_array,
+    local_id,
+    words_of,
+)
 from .local_sort import Sorter, sort_ranks
 
 _LEAST_DELEGATES = 128
+_LOADS = 4
 
 
 class Reader(NamedTuple):
     """The routines that read a list, a step of a few ranks at a time. Each takes the list's description first."""
 
-    fetch: Value  # (step): loads.
+    fetch: Value  # (step): the position of the step's first rank, and what was loaded.
     ranks_in: Value  # (fetched): its ranks, with zeros where there is none.
-    hits_in: Value  # (fetched, bound): a bit for each rank that may reach the bound.
-    rank_at: Value  # (fetched, bit)
+    hits_in: Value  # (fetched, bound): a bit for each rank that reaches the bound; a few more do no harm.
+    rank_at: Value  # (position)
 
 
 @rule
@@ -24,20 +35,20 @@ def _halvings(COUNT: int) -> tuple[int, ...]:
 
 
 @routine
-def _survey(sorter: Sorter, reader: Reader, source: Value, steps: int64, k: int32) -> int32:
+def _survey(sorter: Sorter, reader: Reader, source: Value, steps: Value, k: int32) -> int32:
     """Fill the sorter with delegates, each the highest rank of an interleaved share of the list. Returns how many."""
     GROUP, ITEMS, lane = group_size(), sorter.ITEMS, local_id()
     delegates = [sorter.ranks.type(0) for _ in unrolled(ITEMS)]
-    step = int64(lane)
+    step = like(steps, lane)
     while step < steps:
-        fetched = [reader.fetch(source, min(step + load * GROUP, steps - 1)) for load in unrolled(4)]
-        for load in unrolled(4):
+        fetched = [reader.fetch(source, min(step + load * GROUP, steps - 1)) for load in unrolled(_LOADS)]
+        for load in unrolled(_LOADS):
             if step + load * GROUP < steps:
                 seen = reader.ranks_in(source, fetched[load])
                 for item in unrolled(len(seen)):
                     slot = (load * len(seen) + item) % ITEMS
                     delegates[slot] = maximum(delegates[slot], seen[item])
-        step += 4 * GROUP
+        step += _LOADS * GROUP
     # Two to four for each of k are plenty, and fewer are quicker to sort.
     count = min(max(2 << last_bit(uint32(2 * k + k // 2)), _LEAST_DELEGATES), ITEMS * GROUP)
     for half in _halvings(ITEMS):
@@ -63,26 +74,38 @@ def _fold(sorter: Sorter, count: int32) -> None:
 
 @routine
 def _list(
-    sorter: Sorter, reader: Reader, source: Value, steps: int64, bound: Value, counter: Pointer, room: int32
+    sorter: Sorter, reader: Reader, source: Value, steps: Value, bound: Value, counter: Pointer, room: int32
 ) -> None:
-    """Put the ranks that reach `bound` in the sorter, and count them. The count stops a little above `room`."""
+    """Count the ranks that reach `bound`, to a little above `room`, and put their positions in the sorter."""
     GROUP = group_size()
-    step = int64(local_id())
+    step = like(steps, local_id())
     while step < steps:
-        fetched = [reader.fetch(source, min(step + load * GROUP, steps - 1)) for load in unrolled(4)]
-        for load in unrolled(4):
+        fetched = [reader.fetch(source, min(step + load * GROUP, steps - 1)) for load in unrolled(_LOADS)]
+        hits, count = [uint32(0) for _ in unrolled(_LOADS)], int32(0)
+        for load in unrolled(_LOADS):
             if step + load * GROUP < steps:
-                hits = reader.hits_in(source, fetched[load], bound)
-                while hits != 0:
-                    rank = reader.rank_at(source, fetched[load], last_bit(hits))
-                    hits ^= 1 << uint32(last_bit(hits))
-                    if rank >= bound:
-                        at = atomic_add(counter, 0, 1)
-                        if at < room:
-                            sorter.ranks[at] = rank
-                        else:
-                            hits, step = uint32(0), steps
-        step += 4 * GROUP
+                hits[load] = reader.hits_in(source, fetched[load], bound)
+                count += count_bits(hits[load])
+        step += _LOADS * GROUP
+        if count > 0:
+            at = atomic_add(counter, 0, count)
+            step = select(at + count > room, steps, step)
+            for load in unrolled(_LOADS):
+                while (hits[load] != 0) & (at < room):
+                    item = last_bit(hits[load])
+                    sorter.ranks[at] = _as_rank(fetched[load][0] + like(steps, item), sorter.ranks.type)
+                    hits[load], at = hits[load] ^ 1 << uint32(item), at + 1
+
+
+@rule
+def _as_rank(position: Value, RANK: Value) -> Value:
+    """A position waits in the place of the rank that will replace it."""
+    return from_words(words_of(uint64(position)) * (RANK.bytes // 8))
+
+
+@rule
+def _position_in(rank: Value) -> uint64:
+    return from_words(words_of(rank)[:2])
 
 
 @routine
@@ -90,7 +113,7 @@ def collect(
     sorter: Sorter,
     reader: Reader,
     source: Value,
-    steps: int64,
+    steps: Value,
     k: int32,
     floor: Value,
     surveys: Value,
@@ -121,10 +144,15 @@ def collect(
             _fold(sorter, count)
         else:
             count = counter[0]
+            for at in range(local_id(), min(count, room), group_size()):
+                sorter.ranks[at] = reader.rank_at(source, like(steps, _position_in(sorter.ranks[at])))
         done = ~surveying & (count <= room)
         needs_survey = ~surveying & ~surveyed & ~done
-        to_sort = select(needs_survey | (done & (count <= unsorted)), 0, min(count, room))
+        if done & (count <= unsorted):
+            break
+        to_sort = select(needs_survey, 0, min(count, room))
         reached = sort_ranks(sorter, to_sort, select(done, ordered, k), surveying)
         bound = select(done | needs_survey, bound, maximum(bound, reached))
         surveyed, surveying = surveyed | surveying, needs_survey
+    barrier()
     return count, bound

@@ -35,23 +35,24 @@ class _Remaining(NamedTuple):
 
 
 @rule
-def _fetch(source: _Remaining, step: int64) -> uint64:
-    return source.ranks[step]
+def _fetch(source: _Remaining, step: int32) -> tuple[int32, uint64]:
+    rank = source.ranks[step]
+    return step, select(rank < source.ceiling, rank, 0)
 
 
 @rule
-def _ranks_in(source: _Remaining, rank: uint64) -> tuple[uint64]:
-    return (select(rank < source.ceiling, rank, 0),)
+def _ranks_in(source: _Remaining, fetched: tuple[int32, uint64]) -> tuple[uint64]:
+    return fetched[1:]
 
 
 @rule
-def _hits_in(source: _Remaining, rank: uint64, bound: uint64) -> uint32:
-    return uint32((rank >= bound) & (rank < source.ceiling))
+def _hits_in(source: _Remaining, fetched: tuple[int32, uint64], bound: uint64) -> uint32:
+    return uint32((fetched[1] >= bound) & (fetched[1] != 0))
 
 
 @rule
-def _rank_at(source: _Remaining, rank: uint64, item: int32) -> uint64:
-    return rank
+def _rank_at(source: _Remaining, position: int32) -> uint64:
+    return source.ranks[position]
 
 
 _READER = Reader(_fetch, _ranks_in, _hits_in, _rank_at)
@@ -103,11 +104,9 @@ def suppress_candidates(
     seen, kept_count, total, ordered, taken = int32(0), int32(0), int32(0), int32(0), int32(0)
     while seen < most and total < slots:
         if taken == ordered:
-            wanted = min(select(seen == 0, int32(GROUP // 2), ITEMS * GROUP // 2), most - seen)
+            wanted = min(select(seen == 0, int32(GROUP), ITEMS * GROUP // 2), most - seen)
             surveys = listed - seen > min(2 * wanted + GROUP, ITEMS * GROUP)
-            ordered, bound = collect(
-                sorter, _READER, remaining, int64(listed), wanted, uint64(0), surveys, int32(0), listed
-            )
+            ordered, bound = collect(sorter, _READER, remaining, listed, wanted, uint64(0), surveys, int32(0), listed)
             remaining, taken = _Remaining(remaining.ranks, bound), int32(0)
         size = min(ordered - taken, most - seen, GROUP)
         score, anchor, label = split_candidate(word_of(sorter.ranks[taken + min(lane, size - 1)]), classes)
@@ -196,7 +195,7 @@ def scan_and_suppress(problem: Detection, device: Device, group: int = 1024, sli
     floors, launches = stored_table(problem.floors, scratch) if has_floors else (Ref(SCRATCH, int32), [])
     launches.append(Launch(start_lists, (lists, scoring.anchors, problem.tags), images, size))
     if scoring.anchors:
-        slices = slices or (8 if scoring.classes >= 12 else 1)
+        slices = slices or (1 if scoring.classes < 12 else 8 if images * scoring.anchors < 512 * device.units else 4)
         parts = ceil_div(scoring.anchors, size // slices)
         innermost = slices > 1 and abs(scoring.scores.class_stride) < abs(scoring.scores.anchor_stride)
         launches.append(
@@ -208,7 +207,11 @@ def scan_and_suppress(problem: Detection, device: Device, group: int = 1024, sli
     has_quotas = min(problem.limits.candidates_per_class, problem.limits.max_per_class) < NO_LIMIT
     tallies = scratch.take(int32, 2 * images * scoring.classes * has_quotas)
     items = items_that_fit(
-        device._replace(local_bytes=device.local_bytes - LOCAL_BYTES - 4 * group), group, uint64, 0, 4
+        device._replace(local_bytes=device.local_bytes - LOCAL_BYTES - 4 * group),
+        group,
+        uint64,
+        0,
+        4,
     )
     arguments = lists, scoring.classes, decoding, problem.limits, found, kept, capacity, tallies, items, has_quotas
     launches.append(Launch(suppress_candidates, arguments, images, group))

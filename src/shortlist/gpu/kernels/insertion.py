@@ -127,13 +127,13 @@ def insert_from_tile(rows: Rows, winners: Winners, k: int32, tile_rows: int32, K
     first_row, n = group_id() * int64(tile_rows), int32(rows.n)
     count = int32(min(int64(tile_rows), rows.count - first_row))
     x = advanced(rows.x, first_row * rows.n)
-    line = Line(x, rows.along, int64(count * n), int64(misalignment(x)), rows.order, True)
-    loaded = [load_vector(line, first_index(line, int64(local_id() + at))) for at in unrolled(0, VECTORS, GROUP)]
+    line = Line(x, rows.along, count * n, misalignment(x), rows.order, True)
+    loaded = [load_vector(line, first_index(line, local_id() + at)) for at in unrolled(0, VECTORS, GROUP)]
     for load in unrolled(len(loaded)):
         tile[local_id() + load * GROUP] = from_words(loaded[load])
     barrier()
     for row in range(local_id(), count, GROUP):
-        elements = advanced(pointer_as(tile, rows.x.type), int32(line.head) + row * n)
+        elements = advanced(pointer_as(tile, rows.x.type), line.head + row * n)
         best = [rows.RANK(0) for _ in unrolled(K)]
         # With rows of even length, neighbours start at different places, or they would all hit one memory bank.
         turn = select(n & 1 == 0, local_id() % n, 0)

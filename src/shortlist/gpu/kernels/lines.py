@@ -7,8 +7,10 @@ from ...language import (
     Pointer,
     Table,
     Value,
+    int32,
     int64,
     integer_type,
+    like,
     routine,
     rule,
     uint32,
@@ -30,8 +32,8 @@ class Line(NamedTuple):
 
     x: Pointer
     along: Table
-    n: int64
-    head: int64  # Elements between that boundary and the start.
+    n: Value  # An int32 where that will do, as are all positions in the row.
+    head: Value  # Elements between that boundary and the start.
     order: Order
     CONTIGUOUS: Const
 
@@ -54,12 +56,19 @@ def per_vector(line: Line) -> int:
 @routine
 def line_of(rows: Rows, row: int64) -> Line:
     x = advanced(rows.x, locate(row, rows.dims)[0])
-    return Line(x, rows.along, rows.n, int64(misalignment(x) if rows.CONTIGUOUS else 0), rows.order, rows.CONTIGUOUS)
+    POSITION = int64 if rows.RANK is uint128 else int32
+    head = POSITION(misalignment(x) if rows.CONTIGUOUS else 0)
+    return Line(x, rows.along, POSITION(rows.n), head, rows.order, rows.CONTIGUOUS)
+
+
+@routine
+def element_at(line: Line, index: Value) -> Value:
+    return line.x[index if line.CONTIGUOUS else locate(int64(index), line.along)[0]]
 
 
 @rule
-def first_index(line: Line, vector: int64) -> int64:
-    return vector * per_vector(line) - line.head
+def first_index(line: Line, vector: Value) -> Value:
+    return like(line.n, vector) * per_vector(line) - line.head
 
 
 @rule
@@ -70,29 +79,29 @@ def _shifted_in(low: uint64, high: uint64, element: Value) -> tuple[uint64, uint
 
 
 @routine
-def load_vector(line: Line, first: int64) -> tuple[Value, ...]:
+def load_vector(line: Line, first: Value) -> tuple[Value, ...]:
     """Four words from index `first` on. Places outside the row repeat its nearest element; a vector past it is zeros."""
     words = [uint32(0) for _ in unrolled(4)]
-    if line.CONTIGUOUS and first >= 0 and first + per_vector(line) <= line.n:
+    if line.CONTIGUOUS and (first >= 0) & (first <= line.n - per_vector(line)):
         words = words_of(pointer_as(advanced(line.x, first), uint128)[0])
     elif first < line.n:
         low, high = uint64(0), uint64(0)
         if line.CONTIGUOUS:
             index = first
             while index < first + per_vector(line):
-                low, high = _shifted_in(low, high, line.x[min(max(index, 0), line.n - 1)])
+                low, high = _shifted_in(low, high, element_at(line, min(max(index, 0), line.n - 1)))
                 index += 1
         else:
             for item in unrolled(per_vector(line)):
-                low, high = _shifted_in(low, high, line.x[locate(min(first + item, line.n - 1), line.along)[0]])
+                low, high = _shifted_in(low, high, element_at(line, min(first + item, line.n - 1)))
         words = words_of(low) + words_of(high)
     return words
 
 
 @routine
-def inside(line: Line, first: int64) -> uint32:
+def inside(line: Line, first: Value) -> uint32:
     """A bit for each of a vector's places that lies in the row."""
     places = uint32((1 << per_vector(line)) - 1)
-    if first < 0 or first + per_vector(line) > line.n:
+    if (first < 0) | (first > line.n - per_vector(line)):
         places = (1 << uint32(min(max(line.n - first, 0), per_vector(line)))) - (1 << uint32(max(-first, 0)))
     return places

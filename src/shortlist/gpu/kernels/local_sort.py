@@ -35,6 +35,12 @@ def _splitter_room() -> int:
     return min(_MOST_SPLITTERS, group_size())
 
 
+@rule
+def _swizzled(place: int32) -> int32:
+    """Where a sorted splitter lies. In plain order, those that a binary search tries would share one memory bank."""
+    return place ^ place >> 4
+
+
 @routine
 def make_sorter(RANK: Value, ITEMS: int) -> Sorter:
     ROOM = _splitter_room()
@@ -70,7 +76,7 @@ def _sort_sample(sorter: Sorter, count: int32, shift: int32, is_whole: Value) ->
         place = sorter.tallies[lane]
         if own == 0:
             place += atomic_add(sorter.totals, _BLOCK, 1)
-        splitters[place], sorter.tallies[lane] = own, 0
+        splitters[_swizzled(place)], sorter.tallies[lane] = own, 0
         if is_whole:
             sorter.ranks[place] = own
     barrier()
@@ -80,7 +86,7 @@ def _sort_sample(sorter: Sorter, count: int32, shift: int32, is_whole: Value) ->
 def _bucket_of(sorter: Sorter, rank: Value) -> int32:
     bucket, step = int32(0), _splitter_room()
     while step := step // 2:
-        bucket = select(sorter.splitters[bucket + step - 1] > rank, bucket + step, bucket)
+        bucket = select(sorter.splitters[_swizzled(bucket + step - 1)] > rank, bucket + step, bucket)
     return bucket
 
 
@@ -157,4 +163,4 @@ def sort_ranks(sorter: Sorter, count: int32, wanted: int32, only_bound: Value) -
             sorter.ranks[sorter.ends[tickets[item] & 255] - 1 - (tickets[item] >> 8)] = held[item]
     barrier()
     _finish_buckets(sorter, select(spread > 0, sorter.ends[last], 0))
-    return select(spread > 0, sorter.ranks[wanted - 1], sorter.splitters[last])
+    return select(spread > 0, sorter.ranks[wanted - 1], sorter.splitters[_swizzled(last)])

@@ -26,10 +26,11 @@ from ...language import (
 from ...ops.selection import Selection
 from ...planning.schedule import flat_table
 from ...routines.addressing import Winners, locate, store_index
-from ...rules.order import Order, element_of, order_for, order_key
+from ...rules.order import Order, element_of, number_key, order_for, order_key
 from ..primitives import from_words, words_of
 
 _LAST_INDEX = {uint32: 2**16 - 1, uint64: 2**32 - 1, uint128: 2**63 - 1}
+_LONGEST_FOR_INT32 = 2**31 - 2**24  # Loops may step a little past the end of a row.
 
 
 class Rows(NamedTuple):
@@ -47,7 +48,7 @@ class Rows(NamedTuple):
 def rank_type(itemsize: int, n: int, narrow: bool = True) -> ScalarType:
     if narrow and itemsize <= 2 and n < _LAST_INDEX[uint32]:
         return uint32
-    return uint64 if itemsize <= 4 and n < _LAST_INDEX[uint64] else uint128
+    return uint64 if itemsize <= 4 and n < _LONGEST_FOR_INT32 else uint128
 
 
 def rows_of(problem: Selection, narrow: bool = True) -> Rows:
@@ -107,10 +108,11 @@ def peak_in(words: tuple[Value, ...], ELEMENT: Value, order: Order) -> Value:
     if not order.FLOATING:
         return highest([element ^ int32(order.flip) for element in raw]) & top
     # In sign and magnitude, the extremes of either sign, and any NaN, are among these three.
-    extremes = highest(raw), _least(raw), int32(highest([uint32(element) for element in raw]))
-    finalists = [order_key(extreme & top, order) for extreme in extremes]
-    peak = highest(finalists)
-    if _least(finalists) == int32.min:  # A NaN that ranks last may hide the best number.
+    most_positive, nearest_zero = highest(raw), _least(raw)
+    most_negative = int32(highest([uint32(element) for element in raw]))
+    wanted = select(order.flip == 0, most_positive, most_negative)
+    peak = number_key(select(wanted ^ int32(order.flip) >= 0, wanted, nearest_zero) & top, order)
+    if max(most_positive, most_negative & int32.max) > int32(order.infinity) | ~top:
         peak = highest(keys_in(words, ELEMENT, order))
     return peak
 

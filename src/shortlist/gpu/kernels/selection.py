@@ -20,7 +20,7 @@ from .topk import PEAK_LOADS, Levels, store_chunk_peaks, top_by_group, top_in_re
 _GROUP = 256
 _ITEMS_PER_UNIT = 1024  # Work-items that keep a multiprocessor's memory pipeline full.
 _MAX_INSERTED = 16
-_LEVEL_COST = 20_000  # A further level of peaks costs a group as much as reading this many elements.
+_LEVEL_COST = 40_000  # A further level of peaks costs a group as much as reading this many elements.
 
 
 def _group(device: Device, wanted: int = _GROUP) -> int:
@@ -124,13 +124,21 @@ def registers(problem: BestK, device: Device, team: int = 0) -> Schedule | Refus
     if not team:
         is_crowded = problem.row_count * 32 >= device.units * _GROUP
         team = (
-            8 if vectors <= 16 and k <= 8 else 32 if vectors <= 32 * (most if is_crowded else 2) and k <= 32 else group
+            8
+            if vectors <= (4 * most if is_crowded else 16) and k <= 8
+            else 32
+            if vectors <= 32 * (most if is_crowded else 2) and k <= 32
+            else group
         )
     team = min(team, group)
     if vectors > team * most or k > min(team, 32):
         return Refusal(f"it takes rows of up to {team * most * WIDEST_LOAD} bytes, and k up to {min(team, 32)}")
     arguments = rows, problem.winners, k, team, power_of_two_from(ceil_div(vectors, team))
-    drawback = "k rounds across a whole group take longer than a sort" if team > 32 and k > 12 else ""
+    drawback = (
+        "k rounds across a whole group take longer than a sort"
+        if team > 32 and k * max(vectors, 2 * team) > 24 * team
+        else ""
+    )
     return Schedule(
         [Launch(top_in_registers, arguments, ceil_div(problem.row_count * team, group), group)], drawback=drawback
     )
@@ -152,10 +160,10 @@ def _chunk_levels(problem: BestK, vectors: int, group: int) -> tuple[float, int,
     per_vector, per_key_vector = WIDEST_LOAD // problem.dtype.itemsize, WIDEST_LOAD // key_type(problem.x.element).bytes
     options = []
     for levels in (1, 2, 3):
-        for shift in range(2, (PEAK_LOADS * group).bit_length()):
+        for shift in range(1, (PEAK_LOADS * group).bit_length()):
             fan = per_key_vector << shift
             top = (vectors >> shift) / fan ** (levels - 1)
-            reread = problem.k * ((per_vector << shift) + (levels - 1) * fan)
+            reread = 2 * problem.k * ((per_vector << shift) + (levels - 1) * fan)
             written = problem.row_count * (vectors >> shift) / 100  # All groups share the bandwidth for these.
             options.append((2 * top + reread + written + (levels - 1) * _LEVEL_COST, levels, shift))
     return min(options)
@@ -169,7 +177,7 @@ def chunk_peaks(problem: BestK, device: Device, group: int = 0, shift_by: int = 
         return Refusal(f"local memory has room for k up to {group * items // 2}, not {k}")
     size, scratch = _group(device), Scratch()
     cost, count, shift = _chunk_levels(problem, vectors, size)
-    shift = min(shift + shift_by, (PEAK_LOADS * size).bit_length() - 1)
+    shift = min(max(shift + shift_by, 1), (PEAK_LOADS * size).bit_length() - 1)
     key = key_type(problem.x.element)
     chunks = ceil_div(vectors, 1 << shift)
     pitch = round_up(chunks, WIDEST_LOAD // key.bytes)
@@ -186,7 +194,7 @@ def chunk_peaks(problem: BestK, device: Device, group: int = 0, shift_by: int = 
         vectors = ceil_div(here * key.bytes, WIDEST_LOAD)
     arguments = rows, problem.winners, k, Levels(peaks, count, chunks, pitch, shift), items, True
     launches.append(Launch(top_by_group, arguments, problem.row_count, group))
-    drawback = "the rows are too short to repay a second launch" if 2 * problem.n < 1.5 * cost + 32 * group else ""
+    drawback = "the rows are too short to repay a second launch" if 4 * problem.n < cost + 40_000 else ""
     return Schedule(launches, scratch.bytes, drawback=drawback)
 
 

@@ -43,8 +43,10 @@ from .teams import count_flags
 
 _TILE = 64
 _AT_ONCE = 8
+_FEW = 6
+_CLASS_SLOTS = 128
 STAGED = 128  # Kept boxes in local memory at a time.
-LOCAL_BYTES = 5 << 10  # More than suppression takes, with float32 boxes.
+LOCAL_BYTES = 7 << 10  # More than suppression takes, with float32 boxes.
 
 
 def refuse_inexact(device: Device, needs_float64: bool = False) -> Refusal | None:
@@ -65,6 +67,7 @@ class Stage(NamedTuple):
 
     boxes: Boxes
     areas: Pointer
+    classmates: Pointer  # For each class, modulo _CLASS_SLOTS, a bit for each kept box of it.
 
 
 class Entrant(NamedTuple):
@@ -94,15 +97,30 @@ def _write(boxes: Boxes, at: Value, box: Box, label: Value) -> None:
     boxes.labels[at] = label
 
 
+@routine
+def make_stage(REAL: Value, LABEL: Value) -> Stage:
+    boxes = Boxes(local_array(REAL, 4 * STAGED), local_array(LABEL, STAGED))
+    return Stage(boxes, local_array(REAL, STAGED), local_array(uint32, _CLASS_SLOTS * STAGED // 32))
+
+
 @rule
-def _seat(stage: Stage, at: Value, box: Box, label: Value) -> None:
-    _write(stage.boxes, at, box, label)
-    stage.areas[at] = area(box)
+def _classmates_of(label: Value) -> int32:
+    """Float labels differ in their high bits, so those are mixed in."""
+    mixed = int32(label ^ label >> label.type.bits - 16)
+    return mixed % _CLASS_SLOTS * (STAGED // 32)
 
 
 @routine
-def make_stage(REAL: Value, LABEL: Value) -> Stage:
-    return Stage(Boxes(local_array(REAL, 4 * STAGED), local_array(LABEL, STAGED)), local_array(REAL, STAGED))
+def _clear_classmates(stage: Stage) -> None:
+    for word in range(local_id(), _CLASS_SLOTS * STAGED // 32, group_size()):
+        stage.classmates[word] = 0
+
+
+@routine
+def _seat_kept(stage: Stage, at: int32, box: Box, label: Value) -> None:
+    _write(stage.boxes, at, box, label)
+    stage.areas[at] = area(box)
+    atomic_or(stage.classmates, _classmates_of(label) + at // 32, 1 << uint32(at))
 
 
 @routine
@@ -112,19 +130,26 @@ def _meet(entrant: Entrant, stage: Stage, count: int32, eta: Value) -> Entrant:
     if undecided:
         own_area = area(box)
         share = share_for(select(still_adapting(threshold, eta), 0.5 * eta, threshold))  # As low as it can fall.
-        first = int32(0)
-        while first < count and not overlap > threshold:
-            # The cheap test has no branch, so a sub-group stays together; few boxes need the exact one.
-            suspects = uint32(0)
-            for step in unrolled(_AT_ONCE):
-                at = first + step
-                is_near = may_exceed(box, _box_at(stage.boxes, at), own_area + stage.areas[at], share)
-                suspects |= select(is_near & (stage.boxes.labels[at] == label), uint32(1 << step), 0)
-            suspects &= (1 << uint32(min(count - first, _AT_ONCE))) - 1
+        word = int32(0)
+        while 32 * word < count and not overlap > threshold:
+            suspects = stage.classmates[_classmates_of(label) + word]
+            if count_bits(suspects) > _FEW:
+                # The cheap test has no branch, so a sub-group stays together; few boxes then need the exact one.
+                near, first = uint32(0), int32(0)
+                while first < min(count - 32 * word, 32):
+                    for step in unrolled(_AT_ONCE):
+                        at = 32 * word + first + step
+                        is_near = may_exceed(box, _box_at(stage.boxes, at), own_area + stage.areas[at], share)
+                        near |= select(is_near, uint32(1 << step) << uint32(first), 0)
+                    first += _AT_ONCE
+                suspects &= near
             while suspects != 0:
-                overlap = maximum(overlap, iou(box, _box_at(stage.boxes, first + last_bit(suspects))))
-                suspects ^= 1 << uint32(last_bit(suspects))
-            first += _AT_ONCE
+                suspect = 32 * word + last_bit(suspects)
+                suspects ^= 1 << uint32(suspect)
+                rival = _box_at(stage.boxes, suspect)
+                if may_exceed(box, rival, own_area + area(rival), share) and stage.boxes.labels[suspect] == label:
+                    overlap = maximum(overlap, iou(box, rival))
+            word += 1
         other = select(still_adapting(threshold, eta), 0, count)
         while other < count:
             threshold = select(stage.boxes.labels[other] == label, adapted(threshold, eta), threshold)
@@ -141,8 +166,10 @@ def meet_kept(
     while first < stop:
         count = min(stop - first, run)
         barrier()
+        _clear_classmates(stage)
+        barrier()
         for at in range(local_id(), count, group_size()):
-            _seat(stage, at, _box_at(kept, int64(first + at)), kept.labels[first + at])
+            _seat_kept(stage, at, _box_at(kept, int64(first + at)), kept.labels[first + at])
         barrier()
         entrant = _meet(entrant, stage, count, eta)
         first += stride
@@ -208,13 +235,14 @@ def settle_batch(
             break
         is_seated = entrant.undecided & (seat < _TILE)
         if is_seated:
-            _seat(stage, seat, entrant.box, entrant.label)
+            _write(stage.boxes, seat, entrant.box, entrant.label)
             thresholds[seat] = entrant.threshold
+        _clear_classmates(stage)
         winners, decided = _settle_tile(stage, thresholds, min(waiting, _TILE), eta)
         is_decided = is_seated & (seat < decided)
         if is_decided and winners >> uint64(seat) & 1 != 0:
             order = count_bits(winners & _bits_below(seat))
-            _seat(stage, order, entrant.box, entrant.label)
+            _seat_kept(stage, order, entrant.box, entrant.label)
             if count + order < most:
                 place = count + order
                 _write(kept, int64(place), entrant.box, entrant.label)
@@ -222,6 +250,7 @@ def settle_batch(
         entrant = Entrant(
             entrant.box, entrant.label, entrant.undecided & ~is_decided, entrant.threshold, entrant.overlap
         )
-        entrant = _meet(entrant, stage, count_bits(winners), eta)
-        count, busy = min(count + count_bits(winners), most), waiting > decided
+        count = min(count + count_bits(winners), most)
+        busy = (waiting > decided) & (count < most)
+        entrant = _meet(entrant, stage, select(busy, count_bits(winners), 0), eta)
     return place, count

@@ -10,20 +10,19 @@ from ...language import (
     int32,
     int64,
     kernel,
+    like,
     maximum,
     routine,
     rule,
     select,
     uint32,
-    uint64,
     unrolled,
 )
 from ...routines.addressing import Winners
-from ...rules.indices import divide
 from ...rules.order import KEYS_AS_THEY_ARE
-from ..primitives import advanced, barrier, from_words, global_id, group_id, group_size, local_array, local_id
+from ..primitives import advanced, barrier, global_id, group_id, group_size, local_array, local_id
 from .collecting import Reader, collect
-from .lines import Line, first_index, inside, line_of, load_vector, per_vector
+from .lines import Line, element_at, first_index, inside, line_of, load_vector, per_vector
 from .local_sort import Sorter, make_sorter
 from .ranks import Rows, highest, index_of, key_in, key_of, keys_in, make_rank, peak_in, store_winner, with_last_index
 from .teams import team_max
@@ -32,7 +31,7 @@ PEAK_LOADS = 4
 
 
 @routine
-def _ranks_of_vector(line: Line, first: int64, words: tuple[Value, ...], RANK: Value) -> tuple[Value, ...]:
+def _ranks_of_vector(line: Line, first: Value, words: tuple[Value, ...], RANK: Value) -> tuple[Value, ...]:
     keys, places = keys_in(words, line.x.type, line.order), inside(line, first)
     ranks = [make_rank(keys[item], first + item, RANK) for item in unrolled(len(keys))]
     if places != (1 << len(keys)) - 1:
@@ -58,7 +57,7 @@ def top_in_registers(rows: Rows, winners: Winners, k: int32, TEAM: Const, VECTOR
     """TEAM work-items hold a short row in registers, and take its maximum k times."""
     row, member = global_id() // TEAM, local_id() % TEAM
     line = line_of(rows, min(row, rows.count - 1))
-    firsts = [first_index(line, int64(member + load * TEAM)) for load in unrolled(VECTORS)]
+    firsts = [first_index(line, member + load * TEAM) for load in unrolled(VECTORS)]
     loaded = [load_vector(line, first) for first in firsts]
     ranks = _joined([_ranks_of_vector(line, firsts[load], loaded[load], rows.RANK) for load in unrolled(VECTORS)])
     best, mine = highest(ranks), rows.RANK(0)
@@ -78,13 +77,17 @@ def store_chunk_peaks(
     GROUP, lane = group_size(), local_id()
     KEY = peaks.type
     staged = local_array(KEY, PEAK_LOADS * GROUP)
-    row, part = divide(group_id(), groups_per_row)
+    row = int64(uint32(group_id()) // uint32(groups_per_row))
+    part = group_id() - row * groups_per_row
     line = line_of(rows, row)
-    firsts = [first_index(line, (part * PEAK_LOADS + load) * GROUP + int64(lane)) for load in unrolled(PEAK_LOADS)]
+    firsts = [
+        first_index(line, like(line.n, part) * (PEAK_LOADS * GROUP) + like(line.n, lane + load * GROUP))
+        for load in unrolled(PEAK_LOADS)
+    ]
     loaded = [load_vector(line, first) for first in firsts]
     for load in unrolled(PEAK_LOADS):
         staged[lane + load * GROUP] = select(
-            firsts[load] < rows.n, peak_in(loaded[load], rows.x.type, rows.order), KEY.min
+            firsts[load] < line.n, peak_in(loaded[load], rows.x.type, rows.order), KEY.min
         )
     barrier()
     here, last = PEAK_LOADS * GROUP >> shift, (1 << shift) - 1
@@ -117,36 +120,33 @@ class _Chosen(NamedTuple):
 
 
 @routine
-def _fetch(source: _Chosen, step: int64) -> tuple[int64, Value]:
-    vector, shift = step, int64(source.shift)
+def _fetch(source: _Chosen, step: Value) -> tuple[Value, Value]:
+    vector, shift = step, like(step, source.shift)
     if source.is_listed:
-        vector = int64(source.chunks[step >> shift]) << shift | step & (1 << shift) - 1
+        vector = like(step, source.chunks[step >> shift]) << shift | step & (1 << shift) - 1
     first = first_index(source.line, vector)
     return first, load_vector(source.line, first)
 
 
 @routine
-def _ranks_in(source: _Chosen, fetched: tuple[int64, Value]) -> tuple[Value, ...]:
+def _ranks_in(source: _Chosen, fetched: tuple[Value, Value]) -> tuple[Value, ...]:
     return _ranks_of_vector(source.line, fetched[0], fetched[1], source.RANK)
 
 
 @routine
-def _hits_in(source: _Chosen, fetched: tuple[int64, Value], bound: Value) -> uint32:
+def _hits_in(source: _Chosen, fetched: tuple[Value, Value], bound: Value) -> uint32:
     line, (first, words) = source.line, fetched
     keys, bar = keys_in(words, line.x.type, line.order), key_in(bound, line.x.type)
-    ties_pass, hits = first <= index_of(bound), uint32(0)
+    ties_lose, hits = int64(first) > index_of(bound), uint32(0)
+    lowest = select(ties_lose, bar + 1, bar)
     for item in unrolled(len(keys)):
-        hits |= select((keys[item] > bar) | ((keys[item] == bar) & ties_pass), uint32(1 << item), 0)
-    return hits & inside(line, first)
+        hits |= select(keys[item] >= lowest, uint32(1 << item), 0)
+    return select(lowest < bar, 0, hits & inside(line, first))
 
 
-@rule
-def _rank_at(source: _Chosen, fetched: tuple[int64, Value], item: int32) -> Value:
-    line, (first, words) = source.line, fetched
-    ELEMENT = line.x.type
-    bit = item * ELEMENT.bits
-    half = select(bit < 64, from_words(words[:2]), from_words(words[2:]))
-    return make_rank(key_of(ELEMENT(half >> uint64(bit)), line.order), first + int64(item), source.RANK)
+@routine
+def _rank_at(source: _Chosen, index: Value) -> Value:
+    return make_rank(key_of(element_at(source.line, index), source.line.order), index, source.RANK)
 
 
 _READER = Reader(_fetch, _ranks_in, _hits_in, _rank_at)
@@ -156,8 +156,8 @@ _READER = Reader(_fetch, _ranks_in, _hits_in, _rank_at)
 def _collect_from(sorter: Sorter, source: _Chosen, listed: int32, k: int32, floor: Value, unsorted: int32) -> Value:
     line = source.line
     steps = (line.n + line.head - 1) // per_vector(line) + 1
-    steps = select(source.is_listed, int64(listed) << int64(source.shift), steps)
-    surveys = ~source.is_listed & (line.n > int64(min(2 * k + 64, sorter.ITEMS * group_size())))
+    steps = select(source.is_listed, like(steps, listed) << like(steps, source.shift), steps)
+    surveys = ~source.is_listed & (line.n > like(steps, min(2 * k + 64, sorter.ITEMS * group_size())))
     return collect(sorter, _READER, source, steps, k, floor, surveys, unsorted, k)
 
 
@@ -177,7 +177,9 @@ def top_by_group(rows: Rows, winners: Winners, k: int32, levels: Levels, ITEMS: 
             level = int64(levels.count - 1 - climbed)
             peaks = advanced(levels.peaks, (level * rows.count + row) * levels.pitch)
             fan_shift = int64(levels.shift) + (1 if peaks.type.bytes == 8 else 2)
-            line = Line(peaks, (), (levels.chunks - 1 >> level * fan_shift) + 1, int64(0), KEYS_AS_THEY_ARE, True)
+            line = Line(
+                peaks, (), int32((levels.chunks - 1 >> level * fan_shift) + 1), int32(0), KEYS_AS_THEY_ARE, True
+            )
             unsorted = min(LIST, k + k // 2 + 16)
             listed, floor = _collect_from(
                 sorter, _Chosen(line, chunks, climbed > 0, levels.shift, rows.RANK), listed, k, floor, unsorted
