@@ -1,7 +1,10 @@
 """Run every GPU kernel on small inputs and compare with the CPU, so that a checker of memory and races can watch.
 
-oclgrind --data-races --uninitialized python scripts/check_kernels.py opencl
+oclgrind --data-races python scripts/check_kernels.py opencl
 compute-sanitizer --tool racecheck python scripts/check_kernels.py cuda
+
+Oclgrind needs that option because it lacks instructions that the optimiser brings in. With its
+--uninitialized, name one call at a time with --only: a call that is clean alone may be reported after another.
 """
 
 import argparse
@@ -16,6 +19,13 @@ from backends import backend
 from language.small_calls import Call, small_calls
 
 import shortlist as sl
+from shortlist.gpu import opencl
+
+
+def find_device(name, as_reported=opencl.find_device):
+    """Oclgrind does not promise exact division, so the detection kernels would decline it. Results are compared."""
+    device = as_reported(name)
+    return device._replace(exact_division=True) if "Oclgrind" in device.model else device
 
 
 def to_image(*found):
@@ -31,6 +41,7 @@ def main():
     arguments = parser.parse_args()
     if reason := sl.unavailable_backends().get(arguments.device):
         parser.error(reason)
+    opencl.find_device = find_device
     for name in arguments.only:
         op, args, options, gpu_kernel = calls[name]
         print(name, flush=True)
