@@ -20,7 +20,7 @@ OPTIONS = {"k": 20, "axis": 0}
 def forget_in_memory():
     registry._tuned_here.clear()
     registry._tuned_before.cache_clear()
-    dispatch.cached_runner.cache_clear()
+    dispatch.forget_runners()
 
 
 @pytest.fixture(autouse=True)

@@ -209,7 +209,10 @@ def tflite_ssd(
     if is_traced(encodings):
         return traced(op, encodings, scores, anchors, scales, options)
     _refuse_box_format(op, options)
-    has_background = options.get("background", 0) == 0
+    background = options.get("background", 0)
+    if background is not None and integer(op, "background", background) != 0:
+        raise ValueError(f"{op}: background must be 0, the first column, or None, got {background}")
+    has_background = background is not None
     settings, scalars = _parse(
         op, lambda: columns_of(scores), _TFLITE, options, inclusive=True, label_shift=int(has_background)
     )

@@ -77,6 +77,11 @@ class Spec:
         reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
         return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + 1
 
+    @property
+    def byte_extent(self) -> tuple[int, int]:
+        start, end = self.extent
+        return start * self.element.itemsize, end * self.element.itemsize
+
 
 def _integers(name: str, values: Any) -> tuple[int, ...]:
     try:

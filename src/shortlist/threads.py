@@ -4,7 +4,7 @@ import os
 import sys
 
 from .ops.checks import integer
-from .planning.dispatch import cached_runner
+from .planning.dispatch import forget_runners
 
 MAX_THREADS = 256
 _chosen: int | None = None
@@ -28,7 +28,7 @@ def set_num_threads(n: int) -> None:
     if not 1 <= n <= MAX_THREADS:
         raise ValueError(f"set_num_threads: n must be from 1 to {MAX_THREADS}, got {n}")
     _chosen = n
-    cached_runner.cache_clear()
+    forget_runners()
     from .cpu import pool
 
     pool.limit_to(n)

@@ -76,6 +76,10 @@ REFUSED = {
     "for at in range(n, step=2):\n    x[at] = n": "by position",
     "for at in unrolled(4):\n    if n > at:\n        break  # Here": "cannot be left early",
     "while n > 0:\n    n -= 1\nelse:\n    x[0] = n": "cannot have an else",
+    "if n > 0:\n    barrier()": "a barrier cannot be under a run-time condition",
+    "if n > 0:\n    x[0] = n\nelse:\n    barrier()": "a barrier cannot be under",
+    "if n > 0:\n    for at in range(n):\n        waits(n)": "a barrier cannot be under",
+    "y = n > 0 and waits(n)": "a barrier cannot be under",
 }
 
 

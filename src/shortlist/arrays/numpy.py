@@ -1,7 +1,6 @@
 """NumPy arrays."""
 
 import ctypes
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -26,7 +25,8 @@ class NumPy(Library):
     address = pointer
 
     def allocator(self, dtype: str) -> Callable[[tuple[int, ...]], np.ndarray]:
-        return functools.partial(np.empty, dtype=numpy_dtype(dtype))
+        empty, element = np.empty, numpy_dtype(dtype)
+        return lambda shape: empty(shape, element)
 
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array

@@ -17,7 +17,7 @@ from numba.extending import lower_builtin, models, overload, register_jitable, r
 
 from .. import language
 from ..language import Const, LanguageError, Pointer, ScalarType, Table, int8, int64
-from ..language.markers import ROUTINES, RULES
+from ..language.markers import INLINED, ROUTINES, RULES
 from ..language.traced import emitter
 from ..planning.schedule import Parameter
 from .emitter import Address, LLVMEmitter, Register, builder, llvm_type
@@ -26,7 +26,7 @@ from .system import pointer_to
 _SCALARS = [value for value in vars(language).values() if isinstance(value, ScalarType) and value.bits <= 64]
 _NUMBA_TYPES = {scalar: getattr(types, scalar.name) for scalar in _SCALARS}
 _OUR_TYPES = {numba_type: scalar for scalar, numba_type in _NUMBA_TYPES.items()}
-_ROUTINE_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "boundscheck": False}
+_ROUTINE_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 class _Vector(types.Type):
@@ -157,7 +157,7 @@ def _register_new_functions() -> None:
             if function in RULES:
                 _register_traced(function, _ANY_ARGUMENTS)
             else:
-                register_jitable(**_ROUTINE_OPTIONS)(function)
+                register_jitable(**_ROUTINE_OPTIONS, forceinline=function in INLINED)(function)
     registry.cpu_target.typing_context.refresh()
     registry.cpu_target.target_context.refresh()
 

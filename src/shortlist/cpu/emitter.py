@@ -33,9 +33,14 @@ class Register(Traced):
     def __init__(self, value: ir.Value, scalar: ScalarType, lanes: int | None = None) -> None:
         self.value, self.type, self.lanes = value, scalar, lanes
 
-    def shuffled(self, order: list[int]) -> "Register":
+    def shuffled(self, order: list[int], second: "Register | None" = None) -> "Register":
+        """The lanes at `order`; those of `second` are numbered after our own."""
         mask = ir.Constant(ir.VectorType(LANE_NUMBER, len(order)), order)
-        return Register(builder().shuffle_vector(self.value, self.value, mask), self.type, len(order))
+        return Register(
+            builder().shuffle_vector(self.value, (self if second is None else second).value, mask),
+            self.type,
+            len(order),
+        )
 
     def spread(self, lanes: int | None) -> "Register":
         if self.lanes == lanes:

@@ -37,7 +37,7 @@ ASLEEP = 64
 LOCKS = ASLEEP + MAX_THREADS
 # UNCLAIMED packs the first and the last task not yet taken with the job's thread count, so one swap claims a task.
 _TASK_BITS = 24
-_TASK_MASK = MAX_TASKS = (1 << _TASK_BITS) - 1
+_TASK_MASK = (1 << _TASK_BITS) - 1
 _SPINS = 5000
 
 # A program's header. The steps follow, as (function, tasks, first argument); then each argument as (source, addend),
@@ -102,7 +102,7 @@ def run_program(address: int64, packed_values: Pointer) -> int64:
     for step in range(program[STEPS]):
         function, tasks = program[HEADER + 3 * step], program[HEADER + 3 * step + 1]
         step_arguments = arguments + 8 * program[HEADER + 3 * step + 2]
-        if not has_help or tasks == 1:
+        if not has_help or not 1 < tasks <= _TASK_MASK:
             for task in range(tasks):
                 call_kernel(function, task, workspaces, step_arguments)
             continue

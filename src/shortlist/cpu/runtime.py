@@ -11,12 +11,19 @@ from typing import Any
 
 from ..language import Pointer, Table
 from ..planning.devices import Device
-from ..planning.schedule import OUT_OF_MEMORY, SCRATCH, Launch, Scalar, Schedule, round_up, split_arguments
+from ..planning.schedule import (
+    OUT_OF_MEMORY,
+    SCRATCH,
+    WORD_FORMATS,
+    Launch,
+    Scalar,
+    Schedule,
+    round_up,
+    split_arguments,
+)
 from ..threads import get_num_threads
 from . import pool
 from .loader import kernel_address
-
-_FLOAT_WORDS = {32: struct.Struct("f4x"), 64: struct.Struct("d")}
 
 
 @functools.cache
@@ -44,11 +51,11 @@ def _source_of(kind: Any, value: Any, arrays: int) -> tuple[int, int]:
     if type(value) is Scalar:
         return arrays + value.index, 0
     if kind is not Table and kind.kind == "f":
-        value = int.from_bytes(_FLOAT_WORDS[kind.bits].pack(value), "little", signed=True)
+        value = int.from_bytes(struct.pack(WORD_FORMATS[kind.name], value), "little", signed=True)
     return pool.FROM_NOTHING, value
 
 
-def _program(schedule: Schedule, arrays: int, threads: int) -> "array.array[int]":
+def program_of(schedule: Schedule, arrays: int, threads: int) -> "array.array[int]":
     steps: list[int] = []
     sources: list[int] = []
     for launch in schedule.launches:
@@ -80,9 +87,9 @@ def _program(schedule: Schedule, arrays: int, threads: int) -> "array.array[int]
 
 def bind(schedule: Schedule, arrays: int, scalar_format: str, library: Any) -> Callable[..., int]:
     threads = min(get_num_threads(), max((launch.groups for launch in schedule.launches), default=1))
-    program = _program(schedule, arrays, threads)
+    program = program_of(schedule, arrays, threads)
     address = (ctypes.c_int64 * len(program)).from_buffer(program)
-    run_program = _entry()
+    run_program = native_function(pool.run_program)
     pack = struct.Struct("Q" * arrays + scalar_format).pack
 
     def launch(*values: Any) -> int:
@@ -97,5 +104,6 @@ def bind(schedule: Schedule, arrays: int, scalar_format: str, library: Any) -> C
 
 
 @functools.cache
-def _entry() -> Any:
-    return ctypes.CFUNCTYPE(ctypes.c_int64)(kernel_address(pool.run_program))
+def native_function(kernel: Callable[..., int]) -> Any:
+    """A kernel with no launch arguments, to be called with two pointers. It runs without the GIL."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64)(kernel_address(kernel))

@@ -78,7 +78,7 @@ def release_lock(lock: Value) -> None:
 
 
 @rule
-def call_kernel(function: Value, task: Value, workspace: Value, arguments: Value) -> None:
+def call_kernel(function: Value, task: Value, workspace: Value, arguments: Value) -> Value:
     signature = ir.FunctionType(_WORD, [_WORD] * 3)
     target = builder().inttoptr(function.value, signature.as_pointer())
-    builder().call(target, [int64(word).value for word in (task, workspace, arguments)])
+    return Register(builder().call(target, [int64(word).value for word in (task, workspace, arguments)]), int64)

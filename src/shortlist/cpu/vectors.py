@@ -23,6 +23,11 @@ def lanes_of(pointer: Pointer) -> int:
 
 
 @rule
+def bytes_of(model: Value) -> int:
+    return model.type.bytes
+
+
+@rule
 def advanced(pointer: Pointer, elements: Value) -> Pointer:
     return Address(pointer.at(elements), pointer.type)
 
@@ -142,14 +147,6 @@ def lane_sum(integers: Value) -> Value:
 @rule
 def lane(vector: Value, index: Value) -> Value:
     return Register(builder().extract_element(vector.value, int32(index).value), vector.type)
-
-
-@rule
-def reversed_units(vector: Value, UNIT: int) -> Value:
-    """The last whole runs of UNIT lanes, in reverse order, moved to the front."""
-    starts = range(vector.lanes - UNIT, -1, -UNIT)
-    order = [start + inside for start in starts for inside in range(UNIT)]
-    return vector.shuffled(order + [0] * (vector.lanes - len(order)))
 
 
 @rule

@@ -10,13 +10,12 @@ from typing import Any
 from .. import cache
 from ..language import Pointer
 from ..planning.devices import Device, UnavailableError
-from ..planning.schedule import SCRATCH, Launch, Ref, Scalar, Schedule
+from ..planning.schedule import SCRATCH, WORD_FORMATS, Launch, Ref, Scalar, Schedule
 from .lowering import Lowered, lower_launch
 
 _LOCAL_BYTES = 48 << 10  # More needs an opt-in.
 _MAX_GROUP_SIZE = 1024
 _TYPICAL = "not present", 108
-_WORDS = {"int32": struct.Struct("q"), "int64": struct.Struct("q"), "float32": struct.Struct("f4x")}
 
 
 @functools.cache
@@ -114,7 +113,8 @@ def _parameter_table(words: list[tuple[Any, Any]], values_address: int, arrays: 
         elif type(value) is Scalar:
             table[at] = values_address + 8 * (1 + arrays + value.index)
         else:
-            _WORDS[kind.name].pack_into(table, 8 * (len(words) + at), value.offset if type(value) is Ref else value)
+            fixed = value.offset if type(value) is Ref else value
+            struct.pack_into(WORD_FORMATS[kind.name], table, 8 * (len(words) + at), fixed)
             table[at] = ctypes.addressof(table) + 8 * (len(words) + at)
     return table
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..language import Pointer
 from ..planning.devices import Device, UnavailableError
-from ..planning.schedule import SCRATCH, Launch, Ref, Scalar, Schedule
+from ..planning.schedule import SCRATCH, WORD_FORMATS, Launch, Ref, Scalar, Schedule
 from .lowering import Lowered, lower_launch
 
 # The most that kernels plan for, whatever a device offers.
@@ -20,7 +20,6 @@ MAX_LOCAL_BYTES = 48 << 10
 MAX_GROUP_SIZE = 1024
 _SAFE_GROUP_SIZE = 256  # Other drivers than NVIDIA's may refuse a large group to a kernel with many registers.
 _TYPICAL = "not present", 32, 32 << 10, _SAFE_GROUP_SIZE
-_WORDS = {"int32": struct.Struct("i"), "int64": struct.Struct("q"), "float32": struct.Struct("f")}
 
 
 def _pyopencl() -> Any:
@@ -106,7 +105,7 @@ def _bound_kernel(step: Launch, library: Any, device: Device) -> tuple[Any, list
         elif type(value) is Scalar:
             scalars.append((at, slice(8 * value.index, 8 * value.index + kind.bytes)))
         elif type(value) is not Ref:
-            kernel.set_arg(at, _WORDS[kind.name].pack(value))
+            kernel.set_arg(at, struct.pack(WORD_FORMATS[kind.name], value)[: kind.bytes])
     return kernel, buffers, scalars
 
 
@@ -117,7 +116,7 @@ def bind(schedule: Schedule, arrays: int, scalar_format: str, library: Any) -> C
         for step in schedule.launches
     ]
     scratch_bytes = schedule.scratch_bytes or 8 * schedule.reports
-    pack_scalars, pack_offset = struct.Struct(scalar_format).pack, _WORDS["int64"].pack
+    pack_scalars, pack_offset = struct.Struct(scalar_format).pack, struct.Struct("q").pack
     lock = threading.Lock()  # A Kernel object holds its arguments.
 
     def launch(*words: Any) -> int:

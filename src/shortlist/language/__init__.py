@@ -1,6 +1,6 @@
 """The small typed subset of Python that rules and kernels are written in; docs/architecture.md describes it."""
 
-from .markers import Const, Pointer, Table, Value, kernel, length, routine, rule, unrolled
+from .markers import Const, Pointer, Table, Value, inlined, kernel, length, routine, rule, unrolled
 from .scalars import (
     ScalarType,
     boolean,
@@ -31,6 +31,7 @@ __all__ = [
     "convert",
     "float32",
     "float64",
+    "inlined",
     "int8",
     "int16",
     "int32",

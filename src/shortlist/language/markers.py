@@ -19,6 +19,7 @@ Table: Any = _Passing.TABLE  # A short list of int64 passed by value, such as si
 
 RULES: list[Callable[..., Any]] = []
 ROUTINES: list[Callable[..., Any]] = []
+INLINED: list[Callable[..., Any]] = []
 
 
 def rule(function: Function) -> Function:
@@ -31,6 +32,12 @@ def routine(function: Function) -> Function:
     """Mark a helper with loops or branches, which is compiled from its source."""
     ROUTINES.append(function)
     return function
+
+
+def inlined(function: Function) -> Function:
+    """Mark a routine on a hot path, which the CPU's compiler must inline. A GPU inlines every routine."""
+    INLINED.append(function)
+    return routine(function)
 
 
 def kernel(function: Function) -> Function:

@@ -13,6 +13,8 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def integer(op: str, name: str, value: Any) -> int:
+    if type(value) is int:
+        return value
     if not isinstance(value, bool | np.bool_):
         try:
             return operator.index(value)
@@ -78,7 +80,7 @@ def eta_factor(op: str, value: Any) -> float:
 
 def height_and_width(op: str, name: str, value: Any) -> tuple[int, int]:
     """A size in whole pixels or cells; one number stands for a square."""
-    sizes = [value] * 2 if np.ndim(value) == 0 else list(value)
+    sizes = list(value) if isinstance(value, tuple) or np.ndim(value) else [value] * 2
     if len(sizes) != 2 or min(sizes := [integer(op, name, size) for size in sizes]) < 1:
         raise ValueError(f"{op}: {name} must be (height, width), both 1 or more, got {value!r}")
     return sizes[0], sizes[1]

@@ -1,5 +1,6 @@
 """The options that `detect` and the heads share: their checks, and the problem they make of a head's fields."""
 
+import functools
 from typing import Any, NamedTuple
 
 from ..arrays import to_host
@@ -59,7 +60,17 @@ class Settings(NamedTuple):
     label_shift: int
 
 
-def parse_options(
+_PLAIN = frozenset({type(None), bool, int, float, str})
+
+
+def parse_options(op: str, classes: Any, *options: Any, **rules: Any) -> tuple[Settings, tuple[Any, ...]]:
+    """The settings and the scalars. `classes()` gives the number of score columns, which per-class options need."""
+    if _PLAIN.issuperset(map(type, options)) and options[_ONLY_CLASSES] is None:
+        return _parse_plain(op, None, *options, **rules)
+    return _parse(op, classes, *options, **rules)
+
+
+def _parse(
     op: str,
     classes: Any,
     box_format: Any,
@@ -77,7 +88,6 @@ def parse_options(
     inclusive: bool = False,
     label_shift: int = 0,
 ) -> tuple[Settings, tuple[Any, ...]]:
-    """The settings and the scalars. `classes()` gives the number of score columns, which per-class options need."""
     floors: list[int] = []
     if only_classes is not None or isinstance(score_threshold, tuple | list) or getattr(score_threshold, "ndim", 0):
         floors = _class_floors(op, classes() - label_shift, score_threshold, only_classes, inclusive)
@@ -100,6 +110,10 @@ def parse_options(
     )
     overlap = 1.0 if iou_threshold is None else fraction(op, "iou_threshold", iou_threshold)
     return settings, (overlap, 1.0, 0.0, lowest, *floors)
+
+
+_parse_plain = functools.lru_cache(maxsize=64, typed=True)(_parse)  # Checking them takes as long as a small head.
+_ONLY_CLASSES = _parse.__code__.co_varnames.index("only_classes") - 2
 
 
 def host_list(op: str, name: str, values: Any) -> Any:

@@ -56,7 +56,7 @@ class Detections(NamedTuple):
         if is_traced(self.boxes):
             return Detections(traced("to_image", self.boxes, input_size, image_sizes, fit), *self[1:])
         one_of("to_image", "fit", fit, ("center", "top_left", "stretch"))
-        images = len(self.boxes)
+        images = len(self.boxes) if self.boxes.ndim == 3 else 1
         (network,) = _sizes("input_size", input_size, 1)
         frames = [_frame(network, image, fit) for image in _sizes("image_sizes", image_sizes, images)]
         scalars = [word for frame in frames for word in frame]
@@ -102,7 +102,7 @@ class Reframing:
 def _describe_to_image(boxes: Spec) -> Description:
     if len(boxes.shape) not in (2, 3) or boxes.shape[-1] != 4 or boxes.dtype != "float32" or boxes.strides:
         raise ValueError(f"to_image: boxes must be contiguous float32 [B, K, 4], as `detect` returns them, got {boxes}")
-    images = boxes.shape[0]
+    images = boxes.shape[0] if len(boxes.shape) == 3 else 1
     problem = Reframing(images, boxes.size // images, tuple(map(Scalar, range(6 * images)))) if boxes.size else None
     return Description(problem, (Spec(boxes.shape, "float32", boxes.device),), scalar_format="q" * 6 * images)
 

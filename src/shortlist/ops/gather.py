@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..language import int8, int64
-from ..planning.schedule import SCRATCH, Ref, Scalar, Scratch, flat_table
+from ..planning.schedule import Ref, Scalar, Scratch, flat_table, no_array
 from ..routines.addressing import Walk
 from ..rules.indices import CLIP, WRAP
 from ..spec import Spec
@@ -113,5 +113,5 @@ def walk_of(problem: Gather, step: Step, source: Ref) -> Walk:
     """The step as kernels take it, in units of `source`'s element."""
     word = source.element.bytes
     dims = flat_table((size, stride // word, index_stride) for size, stride, index_stride in step.dims)
-    indices = problem.indices or Ref(SCRATCH, int64)
+    indices = problem.indices or no_array(int64)
     return Walk(source, dims, indices, problem.indices is not None, step.axis_stride // word, step.bound, problem.mode)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ..integrations.tracing import is_traced, traced
-from ..planning.dispatch import cached_runner, call, roomy_signature
+from ..planning.dispatch import call, roomy_runner
 from ..planning.operator import Description, Operator, plannable
 from ..planning.schedule import Scalar
 from ..spec import Spec, c_strides
@@ -84,15 +84,9 @@ def index_select(
         axis = 0
     elif type(axis) is not int:
         axis = plain_axis(_OP, axis)
-    if axis == 0 and out is None:
-        # Picking rows, such as the boxes that NMS kept: both lengths change from call to call.
-        x_key, indices_key = roomy_signature(x), roomy_signature(indices)
-        if x_key and indices_key and x_key[1] and len(indices_key[1] or ()) == 1:
-            try:
-                runner = cached_runner(INDEX_SELECT, x_key, indices_key, 0, mode, layout, True)
-            except (TypeError, ValueError, IndexError):
-                pass  # The exact call below raises it again, with the true shapes.
-            else:
-                length = indices.shape[0]
-                return runner((x, indices), (length, x.shape[0]), None, length)
+    # Picking rows, such as the boxes that NMS kept: both lengths change from call to call.
+    if axis == 0 and out is None and getattr(indices, "ndim", 0) == 1 and getattr(x, "ndim", 0):
+        if runner := roomy_runner(INDEX_SELECT, (x, indices), (0, mode, layout, True)):
+            length = indices.shape[0]
+            return runner((x, indices), (length, x.shape[0]), None, length)
     return call(INDEX_SELECT, (x, indices), (axis, mode, layout, False), (), out)

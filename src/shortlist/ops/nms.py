@@ -1,5 +1,6 @@
 """nms."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +10,9 @@ from ..arrays import to_host
 from ..dtypes import DTYPES, DType, dtype_name
 from ..integrations.tracing import is_traced, traced
 from ..language import float32, float64, int8, int64
-from ..planning.dispatch import cached_runner, call, roomy_signature
+from ..planning.dispatch import call, roomy_runner
 from ..planning.operator import Description, Operator, plannable
-from ..planning.schedule import SCRATCH, Ref, Scalar
+from ..planning.schedule import WORD_FORMATS, Ref, Scalar, no_array
 from ..routines.detection import MAX_CANDIDATES, Proposals
 from ..rules.order import KEYS_AS_THEY_ARE, order_for
 from ..spec import Spec
@@ -68,7 +69,7 @@ def _describe(
         scores.steps[0],
         order_for(scores.element, largest=True, nan_wins=False),
         LOWEST,
-        Ref(2, classes.element.bits) if classes else Ref(SCRATCH, int8),
+        Ref(2, classes.element.bits) if classes else no_array(int8),
         classes.steps[0] if classes else 0,
         order_for(classes.element, largest=True, nan_wins=False) if classes else KEYS_AS_THEY_ARE,
         classes is not None,
@@ -78,7 +79,7 @@ def _describe(
     return Description(
         Suppression(proposals, scores.element, count, considered, most, Ref(3, int64)) if most else None,
         (Spec((most,), "int64", boxes.device),),
-        scalar_format="qq" + ("dd" if real is float64 else "f4xf4x"),
+        scalar_format=WORD_FORMATS["int64"] * 2 + WORD_FORMATS[real.name] * 2,
         finish=_keep_reported,
         instead_of_waiting="detect, whose result has a fixed shape",
     )
@@ -87,25 +88,22 @@ def _describe(
 NMS = Operator("nms", ("boxes", "scores", "classes"), _describe)
 
 
-def _lowest_key(scores: Any, threshold: Any) -> int | None:
+@functools.lru_cache(maxsize=256, typed=True)
+def _lowest_key(score_dtype: Any, threshold: float | None) -> int | None:
     """The lowest score key that passes, or None if none does."""
-    if not hasattr(scores, "dtype"):
-        scores = to_host(scores, "nms", "scores")
-    dtype = _dtypes.get(scores.dtype)
-    if dtype is None:
-        dtype = _dtypes[scores.dtype] = DTYPES.get(
-            dtype_name(scores.dtype), DTYPES["int8"]
-        )  # Others are refused later.
+    dtype = DTYPES.get(dtype_name(score_dtype), DTYPES["int8"])  # Validation refuses the others.
     if threshold is None:
         return dtype.bits.min + (dtype.kind == "f")  # The lowest key of all is NaN's.
-    is_narrow_float = dtype.kind == "f" and dtype.itemsize < 8
-    lowest = lowest_key_above(
-        (float32_number if is_narrow_float else number)("nms", "score_threshold", threshold), dtype
-    )
+    if dtype.kind == "f":
+        threshold = (number if dtype.itemsize == 8 else float32_number)("nms", "score_threshold", threshold)
+    lowest = lowest_key_above(threshold, dtype)
     return lowest if lowest <= dtype.bits.max else None
 
 
-_dtypes: dict[Any, DType] = {}  # Naming a NumPy dtype takes microseconds.
+def _plain_threshold(threshold: Any) -> float:
+    """An integer stays one, because a float64 cannot tell all 64-bit scores apart."""
+    is_integer = isinstance(threshold, int | np.integer) and not isinstance(threshold, bool)
+    return int(threshold) if is_integer else number("nms", "score_threshold", threshold)
 
 
 @plannable
@@ -135,23 +133,20 @@ def nms(
     if is_traced(boxes):
         cuts = score_threshold, max_candidates, max_detections
         return traced("nms", boxes, scores, iou_threshold, classes, *cuts, box_format, eta)
-    arrays = (boxes, scores, classes)
-    options = (
-        box_format,
-        limit("nms", "max_candidates", max_candidates),
-        limit("nms", "max_detections", max_detections),
-    )
+    if type(iou_threshold) is not float or type(eta) is not float or not (0 <= iou_threshold <= 1 and 0 < eta <= 1):
+        iou_threshold, eta = fraction("nms", "iou_threshold", iou_threshold), eta_factor("nms", eta)
+    if score_threshold is not None:
+        score_threshold = _plain_threshold(score_threshold)
+    if max_candidates is not None or max_detections is not None:
+        max_candidates = limit("nms", "max_candidates", max_candidates)
+        max_detections = limit("nms", "max_detections", max_detections)
+    arrays, options = (boxes, scores, classes), (box_format, max_candidates, max_detections)
     shape = boxes.shape if hasattr(boxes, "shape") else np.shape(boxes)
     count = shape[0] if shape else 0
-    lowest = _lowest_key(scores, score_threshold)
-    thresholds = fraction("nms", "iou_threshold", iou_threshold), eta_factor("nms", eta)
-    scalars = (0, 0, *thresholds) if lowest is None else (count, lowest, *thresholds)
-    # The number of boxes changes from call to call, so plan for a few more.
+    dtype = scores.dtype if hasattr(scores, "dtype") else to_host(scores, "nms", "scores").dtype
+    lowest = _lowest_key(dtype, score_threshold)
+    scalars = (0, 0, iou_threshold, eta) if lowest is None else (count, lowest, iou_threshold, eta)
+    runner = None
     if getattr(scores, "shape", None) == (count,) and (classes is None or getattr(classes, "shape", None) == (count,)):
-        try:
-            runner = cached_runner(NMS, *map(roomy_signature, arrays), *options)
-        except (TypeError, ValueError):
-            pass  # The exact call below raises it again, with the true shapes.
-        else:
-            return runner(arrays, scalars)
-    return call(NMS, arrays, options, scalars)
+        runner = roomy_runner(NMS, arrays, options)  # The number of boxes changes from call to call.
+    return runner(arrays, scalars) if runner else call(NMS, arrays, options, scalars)

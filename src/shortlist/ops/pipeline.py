@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..language import float32, int32, int64
-from ..planning.schedule import SCRATCH, Ref, Scalar, Scratch
+from ..planning.schedule import WORD_FORMATS, Ref, Scalar, Scratch, no_array
 from ..routines.detection import MAX_CANDIDATES, Decoding, Field, Found, Limits, Scoring, Variance
 from ..rules.activations import MAX_SOFTMAX_CLASSES
 from ..rules.boxes import CENTER_SIZE, CENTRE_AND_SIZE, CORNER, CORNER_AND_SIZE, CORNER_SIZE, CORNERS, NO_PRIORS
@@ -19,7 +19,7 @@ BOX_FORMATS = {
     "yxyx": (CORNERS, True),
 }
 CODINGS = {"corner": CORNER, "center_size": CENTER_SIZE, "corner_size": CORNER_SIZE}
-ABSENT = Field(Ref(SCRATCH, int32), False, 0, 0, 0, 0, 1.0, 0.0, "float32")
+ABSENT = Field(no_array(int32), False, 0, 0, 0, 0, 1.0, 0.0, "float32")
 
 # A call's scalars: these four, then the lowest passing key of each class if they differ.
 IOU_THRESHOLD, ETA, GATE_THRESHOLD, LOWEST = map(Scalar, range(4))
@@ -28,7 +28,7 @@ Quantization = tuple[float, float] | None
 
 
 def scalar_format(per_class: int) -> str:
-    return "f4x" * 3 + "q" * (1 + per_class)
+    return WORD_FORMATS["float32"] * 3 + WORD_FORMATS["int32"] * (1 + per_class)
 
 
 def class_floors(per_class: int) -> tuple[Scalar, ...]:

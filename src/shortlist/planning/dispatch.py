@@ -112,13 +112,31 @@ def call_serially(operator: Operator, x: Any, options: tuple[Any, ...]) -> Any:
     return _serial_runner(operator, SIGNATURES[type(x)](x), *options)((x,), ())
 
 
-def roomy_signature(array: Any) -> Any:
-    """The signature of an array as if its first axis were up to a quarter longer, so that many lengths share a runner.
+def roomy_runner(operator: Operator, arrays: tuple[Any, ...], options: tuple[Any, ...]) -> Runner | None:
+    """A runner for arrays whose first axes are up to a quarter longer, so that many lengths share one plan.
 
-    The operator must pass the true length as a scalar.
+    The operator must pass the true lengths as scalars. It is None if the call is not valid: `call` then raises the
+    error, with the true shapes.
     """
-    key = SIGNATURES[type(array)](array)
+    try:
+        return _cached_roomy_runner(operator, *[SIGNATURES[type(array)](array) for array in arrays], *options)
+    except (TypeError, ValueError, IndexError):
+        return None
+
+
+@functools.lru_cache(maxsize=512, typed=True)
+def _cached_roomy_runner(operator: Operator, *key: Any) -> Runner:
+    return cached_runner(operator, *map(_with_room, key[: len(operator.inputs)]), *key[len(operator.inputs) :])
+
+
+def _with_room(key: Any) -> Any:
     if key is None or not key[1]:
         return key
     length = key[1][0]
     return key[0], (round_up(length, 1 << max(4, length.bit_length() - 3)), *key[1][1:]), *key[2:]
+
+
+def forget_runners() -> None:
+    """Make eager calls choose their kernels again."""
+    for cache in (cached_runner, _cached_roomy_runner, _serial_runner):
+        cache.cache_clear()

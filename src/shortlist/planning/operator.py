@@ -37,9 +37,6 @@ class Request(NamedTuple):
     out: Any
 
 
-SCALAR_FORMATS = {"int32": "q", "int64": "q", "float32": "f4x", "float64": "d"}
-
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

@@ -12,7 +12,7 @@ from ..language import Const, Pointer
 from ..spec import Spec
 from .devices import backend_of
 from .dispatch import describe, first_detour, inspect_inputs
-from .operator import Request
+from .operator import Description, Request
 from .registry import Choice, choose, explain_others
 from .runner import Runner, make_runner
 from .schedule import Launch, flattened, variant_of
@@ -82,6 +82,7 @@ class Plan:
         self._device = backend_of(self._specs[0].device).find_device(self._specs[0].device)
         self._choice = self._choose(self._description.problem)
         self._runners: dict[Any, Runner] = {}
+        self._shortcut: Callable[..., Any] | None = None
         # The plan keeps arrays given by keyword, such as priors, for later calls; it does not keep the leading ones.
         specs = {id(array): spec for array, spec in zip(request.arrays, self._specs, strict=True) if spec}
         self._input_names = [name for name, value in arguments.items() if _holds_any(value, specs)]
@@ -113,12 +114,19 @@ class Plan:
 
     def __call__(self, *arrays: Any, out: Any = None, **named_arrays: Any) -> Any:
         """Run on arrays like the planned ones, passed in the operator's order or by name."""
+        if out is not None:
+            if self._shortcut and not named_arrays and (result := self._shortcut(arrays, out)) is not None:
+                return result
+            if "out" not in self._arguments:
+                raise TypeError(f"{self._request.operator.name}: takes no out, so neither does its plan")
         if len(arrays) != self._plain_count or named_arrays:
             return self._run(self._request_for(arrays, named_arrays)._replace(out=out))
         key = SIGNATURES[type(arrays[0])](arrays[0]) if len(arrays) == 1 else tuple(map(signature, arrays))
-        arrays += self._absent
-        runner = self._runners.get(key) or self._add_runner(key, arrays)
-        return runner(arrays, self._request.scalars, out)
+        runner = self._runners.get(key) or self._add_runner(key, arrays + self._absent)
+        result = runner(arrays + self._absent, self._request.scalars, out)
+        if out is not None and self._choice and self._device.name == "cpu":
+            self._shortcut = self._shortcut or _numpy_shortcut(self._choice, self._description, arrays, out)
+        return result
 
     def _request_for(self, arrays: tuple[Any, ...], named_arrays: dict[str, Any]) -> Request:
         name = self._request.operator.name
@@ -190,6 +198,12 @@ class Plan:
 
     def __repr__(self) -> str:
         return f"<Plan of {self._request.operator.name} on {self._device.name} with kernel {self.kernel}>"
+
+
+def _numpy_shortcut(choice: Choice, description: Description, inputs: Any, out: Any) -> Callable[..., Any] | None:
+    from ..arrays.numpy_shortcut import shortcut_for  # It brings in the CPU back end.
+
+    return None if description.scalar_format else shortcut_for(choice.schedule, inputs, out, description.result_type)
 
 
 def _holds_any(value: Any, specs: dict[int, Spec]) -> bool:

@@ -1,6 +1,7 @@
 """Joins a chosen kernel to array libraries: the function that allocates, launches and returns."""
 
 from collections.abc import Callable, Sequence
+from operator import call
 from typing import Any
 
 from ..arrays import Library, Operand, operand_of, signature
@@ -41,29 +42,24 @@ def make_runner(
     def run(inputs: Sequence[Any], scalars: Sequence[Any], out: Any = None, length: int | None = None) -> Any:
         if may_be_captured and home.is_capturing():
             raise ValueError(
-                f"{operator.name} waits for the device, so a CUDA graph cannot capture it; "
+                f"{operator.name}: this call waits for the device, so a CUDA graph cannot capture it; "
                 f"use {description.instead_of_waiting}"
             )
         if out is not None:
             wanted = destinations.checked(inputs, out)
-            outputs = [
-                array if direct else allocate(shape)
-                for (array, direct), allocate, shape in zip(wanted, allocators, shapes, strict=True)
-            ]
+            outputs = [array if direct else allocators[at](shapes[at]) for at, (array, direct) in enumerate(wanted)]
         elif length is None:
-            outputs = [allocate(shape) for allocate, shape in zip(allocators, shapes, strict=True)]
+            outputs = [*map(call, allocators, shapes)]
         else:
             outputs = [allocators[0]((length, *shapes[0][1:]))]
-        report = launch(
-            *[read(array) for read, array in zip(readers, inputs, strict=True)], *map(pointer, outputs), *scalars
-        )
+        report = launch(*map(call, readers, inputs), *map(pointer, outputs), *scalars)
         if finish is not None:
-            outputs = [finish(report, inputs, outputs[0], libraries, scalars)]
+            outputs[0] = finish(report, inputs, outputs[0], libraries, scalars)
         if out is not None:
-            for (array, direct), computed in zip(wanted, outputs, strict=True):
+            for at, (array, direct) in enumerate(wanted):
                 if not direct:
-                    home.assign(array, computed)
-            outputs = [array for array, _ in wanted]
+                    home.assign(array, outputs[at])
+                    outputs[at] = array
         return outputs[0] if result_type is None else tuple.__new__(result_type, outputs)
 
     if finish is not None or len(operands) > 1 or len(specs) > 2:
@@ -87,11 +83,6 @@ def make_runner(
         return tuple.__new__(result_type, pair)  # type: ignore[arg-type]
 
     return run_to_one if result_type is None else run_to_pair
-
-
-def _byte_extent(spec: Spec) -> tuple[int, int]:
-    start, end = spec.extent
-    return start * spec.element.itemsize, end * spec.element.itemsize
 
 
 def _may_overlap_itself(spec: Spec) -> bool:
@@ -122,7 +113,7 @@ class _Destinations:
             raise TypeError(f"{name}: out must be a tuple of {len(self._specs)} arrays, got {type(out).__name__}")
         if not self._input_extents:
             self._input_extents = [
-                (position, operand.library, *_byte_extent(operand.spec))
+                (position, operand.library, *operand.spec.byte_extent)
                 for position, operand in enumerate(self._inputs)
                 if operand and operand.spec.size
             ]
@@ -149,7 +140,9 @@ class _Destinations:
         name = self._operator.name
         operand = operand_of(signature(array), name, "out")
         if not isinstance(operand, Operand) or type(operand.library) is not type(self._home):
-            raise TypeError(f"{name}: out must be a plain {self._home.kind} like the input, with no gradient, got {type(array).__name__}")
+            raise TypeError(
+                f"{name}: out must be a plain {self._home.kind} like the input, with no gradient, got {type(array).__name__}"
+            )
         spec = operand.spec
         if spec.dtype != expected.dtype:
             raise TypeError(f"{name}: out must have dtype {expected.dtype}, got {spec.dtype}")
@@ -161,4 +154,4 @@ class _Destinations:
             )
         if spec.strides is not None and (_may_overlap_itself(spec) or not self._home.assigns_views):
             raise ValueError(f"{name}: out must be contiguous, got strides {spec.strides}")
-        return signature(array), spec.strides is None and spec.alignment == WIDEST_LOAD, *_byte_extent(spec)
+        return signature(array), spec.strides is None and spec.alignment == WIDEST_LOAD, *spec.byte_extent

@@ -33,6 +33,15 @@ class Scalar:
     index: int
 
 
+def no_array(element: ScalarType) -> Ref:
+    """Stands in for an optional array, which the kernel then never touches."""
+    return Ref(SCRATCH, element)
+
+
+# How `struct` packs a Scalar into its 8-byte word, by the type that kernels take it as.
+WORD_FORMATS = {"int32": "q", "int64": "q", "float32": "f4x", "float64": "d"}
+
+
 class Launch(NamedTuple):
     kernel: Callable[..., None]
     arguments: tuple[Any, ...]

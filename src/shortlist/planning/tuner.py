@@ -7,7 +7,7 @@ from typing import Any
 
 from ..arrays import Library, signature
 from .devices import backend_of
-from .dispatch import cached_runner, describe, first_detour, inspect_inputs
+from .dispatch import describe, first_detour, forget_runners, inspect_inputs
 from .operator import Request
 from .plan import Plan, bind_arguments, request_of
 from .registry import Choice, choose, kernels_for, remember
@@ -28,7 +28,7 @@ def tune(op: Callable[..., Any], /, *args: Any, **options: Any) -> Plan:
     """
     arguments = bind_arguments("tune", op, args, options)
     _tune(request_of(op, arguments))
-    cached_runner.cache_clear()
+    forget_runners()
     return Plan(op, arguments, None)
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..language import Pointer, Table, Value, int8, int16, int32, int64, length, routine, rule, unrolled
+from ..language import Pointer, Table, Value, inlined, int8, int16, int32, int64, length, routine, rule, unrolled
 from ..rules.indices import WRAP, ZERO, clipped, divide, in_range, wrapped
 
 NOWHERE = -(2**62)
@@ -14,7 +14,7 @@ def pointer_as(pointer: Pointer, ELEMENT: Value) -> Pointer:
     return pointer.cast(ELEMENT)
 
 
-@routine
+@inlined
 def locate(position: int64, dims: Table) -> tuple[int64, int64]:
     """The offsets of a flat position in two arrays. `dims` holds (size, stride, other stride), innermost first."""
     offset, other_offset = int64(0), int64(0)
@@ -53,7 +53,7 @@ class Winners(NamedTuple):
     slot_stride: int64  # From one of a row's k results to the next.
 
 
-@routine
+@inlined
 def store_index(winners: Winners, at: int64, index: int64) -> None:
     if winners.index_bytes == 8:
         pointer_as(winners.indices, int64)[at] = index

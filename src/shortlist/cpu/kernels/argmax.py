@@ -1,15 +1,14 @@
 """argmax and argmin on the CPU."""
 
-from ...language import Pointer, Value, int32, int64, kernel, like, maximum, routine, rule, select
+from ...language import Pointer, Value, int64, kernel, maximum, routine, rule, select
 from ...ops.selection import BestIndex
 from ...planning.devices import Device
 from ...planning.registry import register
-from ...planning.schedule import Refusal, Schedule
-from ...routines.addressing import Winners, locate, pointer_as
+from ...planning.schedule import Schedule
+from ...routines.addressing import Winners, locate
 from ...rules.order import Order, order_key
 from ..vectors import (
     VECTOR_BYTES,
-    advanced,
     bits_of,
     first_bit,
     first_lanes,
@@ -17,29 +16,21 @@ from ..vectors import (
     lanes_of,
     last_bit,
     load,
-    load_beside,
     low_bits,
     lowest,
     pointer_like,
-    spread,
-    store,
 )
 from .rows import (
     CHUNK,
     Rows,
-    column_tiles,
-    load_columns,
     next_run,
     piece_of,
     schedule_selection,
-    store_column_winners,
     store_winner,
-    tile_of,
 )
 from .work import share_of
 
 _BLOCK_VECTORS = 32
-_BAND = 8  # Positions of a column that are compared in registers before the workspace is touched.
 
 
 @rule
@@ -114,59 +105,6 @@ def best_in_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, 
             start += count
         run, count = next_run(rows, base, best_start, best_count, staging)
         store_winner(rows, winners, at + piece_at, base, best_start + _find(run, count, best, rows.order, last_tie))
-
-
-@rule
-def _beats(challenger: Value, holder: Value, last_tie: int64) -> Value:
-    return (challenger > holder) | ((challenger == holder) & (last_tie != 0))
-
-
-@kernel
-def best_in_columns(
-    task: int64, workspace: Pointer, rows: Rows, winners: Winners, last_tie: int64, width: int64
-) -> None:
-    """Lanes run across neighbouring rows, so memory is read in order and nothing is transposed."""
-    lanes = lanes_of(rows.x)
-    offsets = pointer_as(workspace, int64)
-    best_keys = pointer_like(advanced(offsets, _BAND), rows.x)
-    best_indices = pointer_as(advanced(best_keys, width), int32)
-    first, last = share_of(task, rows.tasks, rows.count * rows.pieces)
-    for unit in range(first, last):
-        tile, start, stop, piece_at = piece_of(rows, unit)
-        base, at, columns = tile_of(rows, tile, width)
-        for band in range(start, stop, _BAND):
-            depth = min(_BAND, stop - band)
-            # For the last tie to win, a band is read backwards; then a strict comparison serves both ways.
-            for step in range(depth):
-                offsets[step] = base + locate(band + (depth - 1 - step if last_tie != 0 else step), rows.along)[0]
-            for column in range(0, columns, lanes):
-                best = order_key(load_columns(rows, offsets[0] + column), rows.order)
-                steps = spread(like(best, 0), best)
-                for step in range(1, depth):
-                    keys = order_key(load_columns(rows, offsets[step] + column), rows.order)
-                    steps = select(keys > best, like(best, step), steps)
-                    best = maximum(keys, best)
-                indices = int32(band - start) + select(last_tie != 0, int32(depth - 1) - int32(steps), int32(steps))
-                if band > start:
-                    held = load(best_keys, column)
-                    indices = select(_beats(best, held, last_tie), indices, load_beside(best_indices, column, best))
-                    best = maximum(best, held)
-                store(best_keys, column, best)
-                store(best_indices, column, indices)
-        store_column_winners(rows, winners, at + piece_at, base, start, best_indices, columns)
-
-
-@register(BestIndex, "cpu", tile_bytes=(1024, 16384))
-def columns(problem: BestIndex, device: Device, tile_bytes: int = 4096) -> Schedule | Refusal:
-    if problem.columns < 2:
-        return Refusal("neighbouring rows do not lie side by side in memory")
-    width, tiles = column_tiles(problem, tile_bytes)
-    workspace = 8 * _BAND + width * (problem.dtype.itemsize + 4)
-    drawback = "each row is contiguous too" if problem.rows_are_contiguous and problem.n > 1 else ""
-    effort = max(1, width // problem.columns)
-    return schedule_selection(
-        problem, device, best_in_columns, tiles, workspace, problem.last_tie, width, effort=effort, drawback=drawback
-    )
 
 
 @register(BestIndex, "cpu")

@@ -22,6 +22,7 @@ from ...routines.detection import (
 )
 from ..system import address_of, free, pointer_to, reallocate
 from ..vectors import advanced, lowest
+from .batches import next_batch
 from .scan import (
     LANES,
     LIST_ADDRESS,
@@ -32,7 +33,7 @@ from .scan import (
     scan_across_anchors,
     scan_across_classes,
 )
-from .suppression import is_suppressed, keep, make_kept, next_batch
+from .suppression import admit, make_kept
 from .work import share_of, task_count
 
 
@@ -87,11 +88,9 @@ def suppress_candidates(
             if seen_in[label] > limits.candidates_per_class or not (has_room or keeps_surplus):
                 continue
             box = decode_box(decoding, image, anchor, label)
-            if limits.suppresses != 0:
-                rivals = 0 if limits.agnostic != 0 else label
-                if is_suppressed(kept, box, rivals, limits.threshold, limits.eta):
-                    continue
-                keep(kept, box, rivals)
+            rivals = 0 if limits.agnostic != 0 else label
+            if limits.suppresses != 0 and not admit(kept, box, rivals, limits.threshold, limits.eta):
+                continue
             if has_room:
                 store_detection(found, image * found.slots + total, box, score, label, anchor)
                 found_in[label] += 1

@@ -1,19 +1,37 @@
 """Gathers and flips on the CPU. They move bytes, so one kernel serves every dtype."""
 
-from ...language import Const, Pointer, Table, Value, int8, int16, int32, int64, kernel, routine, rule
+from ...language import (
+    Const,
+    Pointer,
+    Table,
+    Value,
+    inlined,
+    int8,
+    int16,
+    int32,
+    int64,
+    kernel,
+    length,
+    routine,
+    rule,
+    uint64,
+)
 from ...ops.gather import Gather, Step, step_arrays, walk_of
 from ...planning.devices import Device
 from ...planning.registry import register
 from ...planning.schedule import REPORT, Launch, Ref, Refusal, Schedule, Scratch, ceil_div, flat_table
 from ...routines.addressing import NOWHERE, Walk, count_positions, locate, pointer_as, shift_for
 from ...rules.indices import ZERO, divide, in_range
-from ..vectors import VECTOR_BYTES, advanced, load, prefetch, reversed_units, store
+from ..vectors import VECTOR_BYTES, advanced, load, prefetch, store
+from .ranking import key_range
 from .work import share_of, task_count
 
 _TILE = 2048
 _PIECE_BYTES = 64 << 10
 _LOOKAHEAD = 8
-_MAX_REVERSED_UNIT = 16
+_AHEAD_BYTES = 1024
+_MAX_RUN = VECTOR_BYTES
+_SHORT_ROW = 128
 
 
 @kernel
@@ -40,7 +58,7 @@ def _copy_ends(target: Pointer, source: Pointer, size: int64, LANES: int) -> Non
     store(target, size - LANES, tail)
 
 
-@routine
+@inlined
 def _copy(target: Pointer, source: Pointer, size: int64) -> None:
     if size >= VECTOR_BYTES:
         for at in range(0, size - VECTOR_BYTES, VECTOR_BYTES):
@@ -61,9 +79,17 @@ def _copy(target: Pointer, source: Pointer, size: int64) -> None:
 
 
 @routine
-def _copy_words(target: Pointer, source: Pointer, offsets: Pointer, count: int64, WORD: Value) -> None:
+def _copy_words(
+    target: Pointer, source: Pointer, offsets: Pointer, count: int64, ahead: int64, pace: int64, WORD: Value
+) -> None:
+    """Meanwhile fetches from `ahead` on, `pace` bytes for each word, if the next row will be read as densely."""
     words = pointer_as(target, WORD)
-    for at in range(count):
+    fours = count & -4 if pace > 0 else 0
+    for first in range(0, fours, 4):
+        prefetch(source, ahead + first * pace)
+        for at in range(first, first + 4):
+            words[at] = pointer_as(advanced(source, offsets[at]), WORD)[0]
+    for at in range(fours, count):
         words[at] = pointer_as(advanced(source, offsets[at]), WORD)[0]
 
 
@@ -82,53 +108,83 @@ def _copy_units(target: Pointer, source: Pointer, offsets: Pointer, count: int64
         _copy(advanced(target, at * unit), advanced(source, offsets[at]), size)
 
 
+@routine
+def _resolve(walk: Walk, first: int64, count: int64, index_base: int64, offsets: Pointer) -> None:
+    """The offsets of `count` positions. Only the start of a plane is located by division, since runs may be short."""
+    dims, axis_stride, bound, done = walk.dims, walk.axis_stride, uint64(walk.bound), 0
+    size, stride, index_stride = dims[0], dims[1], dims[2]
+    runs, run_stride, run_index_stride = (dims[3], dims[4], dims[5]) if length(dims) > 3 else (1, 0, 0)
+    while done < count:
+        run, skipped = divide(first + done, size)
+        base, index_at = locate(first + done - skipped, dims)
+        for _ in range(divide(run, runs)[1], runs):
+            stop = min(size, skipped + count - done)
+            row, indices = advanced(offsets, done - skipped), advanced(walk.indices, index_base + index_at)
+            for at in range(skipped, stop):
+                row[at] = base + at * stride
+                if walk.has_indices != 0:
+                    index = int64(indices[at * index_stride])
+                    is_plain = uint64(index) < bound
+                    row[at] += (
+                        index * axis_stride if is_plain else shift_for(walk, index_base + index_at + at * index_stride)
+                    )
+            done, skipped = done + stop - skipped, 0
+            base, index_at = base + run_stride, index_at + run_index_stride
+            if done == count:
+                break
+
+
 @kernel
 def gather_units(
     task: int64,
     workspace: Pointer,
     walk: Walk,
+    row_rank: int64,
     out: Pointer,
     unit: int64,
     tile: int64,
-    pieces: int64,
     tasks: int64,
     report: Pointer,
 ) -> None:
-    """Resolves a tile of the innermost positions to offsets, and keeps those for as many rows as share them.
+    """Resolves a tile of a row to offsets, and keeps those for as many rows as share them.
 
-    Long units are cut into pieces, so that even one can be shared among threads.
+    A row is the innermost `row_rank` dimensions. Long units are cut into pieces, so that even one can be shared among
+    threads.
     """
-    offsets = pointer_as(workspace, int64)
-    across, stride, index_stride = walk.dims[0], walk.dims[1], walk.dims[2]
+    offsets, across, pieces = pointer_as(workspace, int64), 1, (unit + _PIECE_BYTES - 1) // _PIECE_BYTES
+    for dim in range(row_rank):
+        across *= walk.dims[3 * dim]
     if report[0] != 0 or across == 0:
         return
     rows = count_positions(walk.dims) // across
-    resolved_first, resolved_at = -1, 0
+    resolved_first, resolved_at, low, pace = -1, 0, 0, 0
     start, stop = share_of(task, tasks, (across + tile - 1) // tile * pieces * rows)
     if start == stop:
         return
     strip, row = divide(start, rows)
+    row_stride = walk.dims[3 * row_rank + 1] if rows > 1 else 0
     for _ in range(start, stop):
         tile_number, piece = divide(strip, pieces) if pieces > 1 else (strip, 0)
         first = tile_number * tile
         count = min(tile, across - first)
         base, index_at = locate(row * across, walk.dims)
         if first != resolved_first or index_at != resolved_at:
-            resolved_first, resolved_at = first, index_at
-            for at in range(count):
-                shift = shift_for(walk, index_at + (first + at) * index_stride) if walk.has_indices != 0 else 0
-                offsets[at] = (first + at) * stride + shift
+            resolved_first, resolved_at, pace = first, index_at, 0
+            _resolve(walk, first, count, index_at, offsets)
+        elif pace == 0 and walk.has_indices != 0:
+            low, high = key_range(offsets, count)
+            pace = (high - low) // count + 1 if high - low < VECTOR_BYTES * count else -1
         skipped = piece * _PIECE_BYTES
         target, source = advanced(out, (row * across + first) * unit + skipped), advanced(walk.x, base + skipped)
         word = unit if walk.mode != ZERO else 0
         if word == 4:
-            _copy_words(target, source, offsets, count, int32)
+            _copy_words(target, source, offsets, count, low + row_stride, pace, int32)
         elif word == 8:
-            _copy_words(target, source, offsets, count, int64)
+            _copy_words(target, source, offsets, count, low + row_stride, pace, int64)
         elif word == 2:
-            _copy_words(target, source, offsets, count, int16)
+            _copy_words(target, source, offsets, count, low + row_stride, pace, int16)
         elif word == 1:
-            _copy_words(target, source, offsets, count, int8)
+            _copy_words(target, source, offsets, count, low + row_stride, pace, int8)
         else:
             _copy_units(target, source, offsets, count, unit, min(unit - skipped, _PIECE_BYTES))
         row += 1
@@ -136,26 +192,50 @@ def gather_units(
             strip, row = strip + 1, 0
 
 
+@rule
+def _reordered(x: Pointer, done: int64, UNIT: int, RUN: int, BACKWARDS: bool) -> Value:
+    """A vector of whole runs, from `done` bytes along: the units of each reversed, and the runs too if BACKWARDS."""
+    starts = range(0, VECTOR_BYTES - RUN + 1, RUN)
+    if BACKWARDS:
+        starts = range(VECTOR_BYTES - RUN, -1, -RUN)
+    order = [start + unit + byte for start in starts for unit in range(RUN - UNIT, -1, -UNIT) for byte in range(UNIT)]
+    return load(x, -done - VECTOR_BYTES if BACKWARDS else done).shuffled(order + [0] * (VECTOR_BYTES - len(order)))
+
+
 @kernel
 def reverse_runs(
-    task: int64, workspace: Pointer, x: Pointer, dims: Table, out: Pointer, tasks: int64, UNIT: Const
+    task: int64,
+    workspace: Pointer,
+    x: Pointer,
+    dims: Table,
+    out: Pointer,
+    tasks: int64,
+    UNIT: Const,
+    RUN: Const,
+    BACKWARDS: Const,
 ) -> None:
-    """The innermost dimension runs backwards through memory: load a vector, reverse its units, store it."""
-    unit = int64(UNIT)
-    step = VECTOR_BYTES // unit * unit
+    """Load a vector, shuffle it, store it. Runs of RUN bytes lie end to end, and `dims` counts those."""
+    unit, run = int64(UNIT), int64(RUN)
     position, stop = share_of(task, tasks, count_positions(dims))
     while position < stop:
-        source, target = advanced(x, locate(position, dims)[0] + unit), advanced(out, position * unit)
+        source, target = (
+            advanced(x, locate(position, dims)[0] + (run if BACKWARDS else 0)),
+            advanced(out, position * run),
+        )
         count = min(stop - position, dims[0] - divide(position, dims[0])[1])
-        size, done = count * unit, 0
-        # A store may spill past its last whole unit; the next one overwrites that.
+        size, done = count * run, 0
+        # A store may spill past its last whole run; the next one overwrites that.
         while done + VECTOR_BYTES <= size:
-            store(target, done, reversed_units(load(source, -done - VECTOR_BYTES), UNIT))
-            done += step
+            prefetch(source, -done - _AHEAD_BYTES if BACKWARDS else done + _AHEAD_BYTES)
+            if BACKWARDS:
+                prefetch(source, dims[4] - size + done if length(dims) > 3 else 0)  # The next row, in rising order.
+            store(target, done, _reordered(source, done, UNIT, RUN, BACKWARDS))
+            done += VECTOR_BYTES // run * run
         while done < size:
-            for byte in range(unit):
-                target[done + byte] = source[byte - done - unit]
-            done += unit
+            end = -done if BACKWARDS else done + run
+            for byte in range(run):
+                target[done + byte] = source[end - (byte // unit + 1) * unit + byte % unit]
+            done += run
         position += count
 
 
@@ -168,21 +248,34 @@ def reverse(problem: Gather, device: Device) -> Schedule | Refusal:
     if problem.indices is not None:
         return Refusal("it takes no indices")
     (step,) = problem.steps
-    size, stride, _ = step.dims[0]
-    if stride != -step.unit or step.unit > _MAX_REVERSED_UNIT:
-        return Refusal(f"the innermost axis is not a reversed run of items of up to {_MAX_REVERSED_UNIT} bytes")
-    tasks = task_count(device, 2 * step.count * step.unit, step.count)
-    arguments = problem.x.advanced(step.offset), flat_table(step.dims), problem.output, tasks, step.unit
-    drawback = "the runs are shorter than two vectors" if size * step.unit < 2 * VECTOR_BYTES else ""
+    (size, stride, _), dims, run = step.dims[0], step.dims, step.unit
+    if stride != -step.unit or step.unit > _MAX_RUN:
+        return Refusal(f"the innermost axis is not a reversed run of items of up to {_MAX_RUN} bytes")
+    if len(dims) > 1 and dims[1][1] == size * step.unit <= _MAX_RUN:
+        dims, run = dims[1:], size * step.unit  # Such as the channels of an image: each run is reversed in place.
+    runs = step.count * step.unit // run
+    tasks = task_count(device, 2 * runs * run, runs)
+    x = problem.x.advanced(step.offset + step.unit - run)
+    arguments = x, flat_table(dims), problem.output, tasks, step.unit, run, dims[0][1] < 0
+    drawback = "the runs are shorter than two vectors" if dims[0][0] * run < 2 * VECTOR_BYTES else ""
     return Schedule([Launch(reverse_runs, arguments, tasks)], drawback=drawback)
 
 
+def _row_rank(step: Step) -> int:
+    """Dimensions join the row until it is long enough to repay its overhead, or what follows shares its offsets."""
+    across = 1
+    for rank, (size, _, _) in enumerate(step.dims, start=1):
+        across *= size if isinstance(size, int) else _TILE
+        if across >= _SHORT_ROW or (across >= 8 and not any(index_stride for _, _, index_stride in step.dims[rank:])):
+            return rank
+    return len(step.dims)
+
+
 def _gather_launch(problem: Gather, device: Device, step: Step, source: Ref, target: Ref) -> Launch:
-    pieces = ceil_div(step.unit, _PIECE_BYTES)
-    tasks = task_count(device, _cost(step), step.count * pieces)
+    tasks = task_count(device, _cost(step), step.count * ceil_div(step.unit, _PIECE_BYTES))
     tile = max(1, min(_TILE, step.count // (4 * tasks) if tasks > 1 else step.count))
-    arguments = walk_of(problem, step, source), target, step.unit, tile, pieces, tasks, REPORT
-    return Launch(gather_units, arguments, tasks, workspace_bytes=8 * tile)
+    arguments = walk_of(problem, step, source), _row_rank(step), target, step.unit, tile, tasks, REPORT
+    return Launch(gather_units, arguments, tasks, workspace_bytes=8 * tile + VECTOR_BYTES)
 
 
 @register(Gather, "cpu")

@@ -8,8 +8,11 @@ from ...planning.schedule import OUT_OF_MEMORY, REPORT, Launch, Schedule
 from ...routines.detection import Proposals, read_proposal, thresholds_of
 from ...rules.order import order_key
 from ..system import address_of, free
-from ..vectors import VECTOR_BYTES, lowest, pointer_like
-from .suppression import is_suppressed, keep, kept_count, make_kept, next_batch
+from ..vectors import VECTOR_BYTES, lowest, pointer_like, prefetch
+from .batches import next_batch
+from .suppression import admit, kept_count, make_kept
+
+_LOOKAHEAD = 8
 
 
 @kernel
@@ -35,11 +38,13 @@ def suppress_proposals(
         failed = memory == 0
         for at in range(min(size, max_candidates - seen)):
             index = int64(batch.indices[at])
+            ahead = int64(batch.indices[min(at + _LOOKAHEAD, size - 1)])
+            prefetch(proposals.boxes.data, ahead * proposals.boxes.anchor_stride)
+            prefetch(proposals.classes, ahead * proposals.class_stride)
             box, stored_label = read_proposal(proposals, index)
             label = int64(stored_label)
-            if not is_suppressed(kept, box, label, threshold, eta):
-                out[kept_count(kept)] = index
-                keep(kept, box, label)
+            if admit(kept, box, label, threshold, eta):
+                out[kept_count(kept) - 1] = index
                 if kept_count(kept) == max_kept:
                     break
         free(memory)

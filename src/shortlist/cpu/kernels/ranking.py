@@ -5,7 +5,7 @@ Every array of keys must have a vector's worth of readable room after its last e
 
 from typing import NamedTuple
 
-from ...language import Pointer, Value, int32, int64, like, maximum, minimum, routine, rule, select
+from ...language import Pointer, Value, int32, int64, like, maximum, minimum, routine, rule, select, uint64
 from ..vectors import (
     advanced,
     bits_of,
@@ -130,31 +130,64 @@ def _sort_by_counting(items: Ranked, count: int64, into: Ranked) -> None:
 
 @rule
 def _digit(key: Value, high: Value, shift: int64) -> Value:
-    return int64(distance(key, high)) >> shift & 255
+    return int64(distance(key, high) >> uint64(shift)) & 255
+
+
+@routine
+def _sort_by_digit(items: Ranked, count: int64, high: Value, shift: int64, into: Ranked, histogram: Pointer) -> bool:
+    """False, with nothing moved, if all have the same digit."""
+    for digit in range(256):
+        histogram[digit] = 0
+    for at in range(count):
+        histogram[_digit(items.keys[at], high, shift)] += 1
+    if histogram[_digit(items.keys[0], high, shift)] == count:
+        return False
+    place = 0
+    for digit in range(256):
+        place, histogram[digit] = place + histogram[digit], int32(place)
+    for at in range(count):
+        key = items.keys[at]
+        digit = _digit(key, high, shift)
+        place = int64(histogram[digit])
+        histogram[digit] = int32(place + 1)
+        into.keys[place], into.indices[place] = key, items.indices[at]
+    return True
+
+
+@routine
+def _finish_by_insertion(items: Ranked, count: int64) -> bool:
+    """False if the list is so far from sorted that this would take long."""
+    keys, indices, moves = items.keys, items.indices, 2 * count
+    for at in range(1, count):
+        key, place = keys[at], at
+        if key > keys[at - 1]:
+            index = indices[at]
+            while place > 0 and key > keys[place - 1]:
+                keys[place], indices[place] = keys[place - 1], indices[place - 1]
+                place -= 1
+            keys[place], indices[place] = key, index
+            moves -= at - place
+            if moves < 0:
+                return False
+    return True
 
 
 @routine
 def sort_best_first(items: Ranked, count: int64, spare: Ranked, histogram: Pointer) -> Ranked:
-    """Returns whichever of `items` and `spare` ends up sorted. Long lists take a radix sort, a byte at a time."""
+    """Returns whichever of `items` and `spare` ends up sorted.
+
+    Long lists take a radix sort, a byte at a time. Its top bytes alone usually leave little for insertion to finish.
+    """
     if count <= _MOST_TO_COUNT:
         _sort_by_counting(items, count, spare)
         return spare
     low, high = key_range(items.keys, count)
-    for shift in range(0, last_bit(int64(distance(low, high))) + 1, 8):
-        for digit in range(256):
-            histogram[digit] = 0
-        for at in range(count):
-            histogram[_digit(items.keys[at], high, shift)] += 1
-        if histogram[_digit(items.keys[0], high, shift)] == count:
-            continue
-        place = 0
-        for digit in range(256):
-            place, histogram[digit] = place + histogram[digit], int32(place)
-        for at in range(count):
-            key = items.keys[at]
-            digit = _digit(key, high, shift)
-            place = int64(histogram[digit])
-            histogram[digit] = int32(place + 1)
-            spare.keys[place], spare.indices[place] = key, items.indices[at]
-        items, spare = spare, items
-    return items
+    bits = last_bit(int64(distance(low, high))) + 1
+    skipped = max(0, bits - ((last_bit(count) + 13) & -8))
+    while True:
+        for shift in range(skipped, bits, 8):
+            if _sort_by_digit(items, count, high, shift, spare, histogram):
+                items, spare = spare, items
+        if skipped == 0 or _finish_by_insertion(items, count):
+            return items
+        skipped = 0

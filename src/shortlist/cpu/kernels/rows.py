@@ -1,16 +1,17 @@
 """What argmax and top-k share: reading strided rows, writing winners, and splitting long rows into pieces."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ...language import Pointer, Table, Value, int8, int32, int64, kernel, length, routine, rule
+from ...language import Pointer, Table, inlined, int8, int64, kernel, length, routine, rule
 from ...ops.selection import Selection
 from ...planning.devices import Device
-from ...planning.schedule import Launch, Schedule, Scratch, ceil_div, flat_table, round_up
+from ...planning.schedule import Launch, Schedule, Scratch, ceil_div, flat_table
 from ...routines.addressing import Winners, locate, pointer_as, store_index
 from ...rules.indices import divide
 from ...rules.order import Order, order_for, order_key
-from ..vectors import VECTOR_BYTES, advanced, lanes_of, load, load_first, store
+from ..vectors import advanced
 from .work import share_of, task_count
 
 CHUNK = 64  # Kernels may load up to this many elements at once.
@@ -43,7 +44,7 @@ def _stage(rows: Rows, base: int64, start: int64, count: int64, staging: Pointer
         done += run
 
 
-@routine
+@inlined
 def next_run(rows: Rows, base: int64, start: int64, count: int64, staging: Pointer) -> tuple[Pointer, int64]:
     """Up to `count` elements of a row, contiguous, and safe to read on to a multiple of CHUNK.
 
@@ -58,14 +59,6 @@ def next_run(rows: Rows, base: int64, start: int64, count: int64, staging: Point
     return staging, count
 
 
-@routine
-def load_columns(rows: Rows, at: int64) -> Value:
-    """One element from each of a vector's worth of neighbouring rows."""
-    if at + lanes_of(rows.x) <= rows.end:
-        return load(rows.x, at)
-    return load_first(rows.x, at, rows.end - at)
-
-
 @rule
 def piece_of(rows: Rows, unit: int64) -> tuple[int64, int64, int64, int64]:
     """A unit of work's row (or tile of rows), where it starts and stops along that, and its offset in the winners."""
@@ -75,47 +68,12 @@ def piece_of(rows: Rows, unit: int64) -> tuple[int64, int64, int64, int64]:
     return row, start, stop + (rows.n - stop) * int64(piece == rows.pieces - 1), piece * rows.piece_stride
 
 
-@routine
+@inlined
 def store_winner(rows: Rows, winners: Winners, at: int64, base: int64, index: int64) -> None:
     store_index(winners, at, index)
     if winners.has_values != 0:
         # Keys do not keep the sign of a zero or the bits of a NaN, so the value is read again.
         winners.values[at] = rows.x[base + locate(index, rows.along)[0]]
-
-
-@routine
-def store_column_winners(
-    rows: Rows, winners: Winners, at: int64, base: int64, start: int64, indices: Pointer, count: int64
-) -> None:
-    """The winners of `count` neighbouring rows, whose `indices` count from `start`."""
-    step = rows.dims[2]
-    done = count & -16 if step == 1 and winners.index_bytes != 2 else 0
-    for column in range(0, done, 16):
-        wide = int64(load(indices, column, 16)) + start
-        if winners.index_bytes == 8:
-            store(pointer_as(winners.indices, int64), at + column, wide)
-        elif winners.index_bytes == 4:
-            store(pointer_as(winners.indices, int32), at + column, wide)
-        else:
-            store(winners.indices, at + column, wide)
-    for column in range(done, count):
-        store_index(winners, at + column * step, start + indices[column])
-    if winners.has_values != 0 and length(rows.along) == 3:
-        first, stride = advanced(rows.x, base + start * rows.along[1]), rows.along[1]
-        for column in range(count):
-            winners.values[at + column * step] = first[indices[column] * stride + column]
-    elif winners.has_values != 0:
-        for column in range(count):
-            store_winner(rows, winners, at + column * step, base + column, start + indices[column])
-
-
-@routine
-def tile_of(rows: Rows, tile: int64, width: int64) -> tuple[int64, int64, int64]:
-    """A tile of neighbouring rows: its offsets in x and in the winners, and how many it has."""
-    columns = rows.dims[0]
-    outer, across = divide(tile, (columns + width - 1) // width)
-    base, at = locate(outer * columns + across * width, rows.dims)
-    return base, at, min(width, columns - across * width)
 
 
 @kernel
@@ -157,16 +115,13 @@ def schedule_selection(
     """
     n, k = problem.n, problem.k
     cost = problem.row_count * (n * problem.dtype.itemsize * effort + 64 * k)
-    wanted = task_count(device, cost, units * max(1, n // (16 * k + 4 * CHUNK)))
-    pieces = 1
-    if units < 2 * device.units and units % device.units and wanted > 1:
-        pieces = min(
-            ceil_div(wanted if k == 1 else device.units, 1 if units < device.units else units),
-            ceil_div(wanted, units) * 2,
-        )
-        pieces = max(1, min(pieces, n // (16 * k + 4 * CHUNK)))
-    piece_length = n if pieces == 1 and n <= MAX_PIECE else min(round_up(n // pieces, CHUNK) - CHUNK, MAX_PIECE)
-    pieces = max(pieces, n // MAX_PIECE)
+    most_pieces = max(1, n // (16 * k + 4 * CHUNK))
+    wanted = task_count(device, cost, units * most_pieces)
+    # Rows are cut only if there are too few to go round evenly, since each piece has its own winners to find.
+    is_uneven = units < 4 * device.units and units % device.units != 0
+    pieces = min(most_pieces, device.units // math.gcd(units, device.units)) if is_uneven and wanted > 1 else 1
+    pieces = max(pieces, ceil_div(n, MAX_PIECE))
+    piece_length = n // pieces
     outputs = problem.row_count * k
     rows = Rows(
         problem.x,
@@ -193,11 +148,3 @@ def schedule_selection(
         Launch(merge_pieces, (merging, k, problem.last_tie, partial, problem.winners), merging.tasks, 1, 8 * pieces),
     ]
     return Schedule(launches, scratch.bytes, drawback=drawback)
-
-
-def column_tiles(problem: Selection, most_bytes: int) -> tuple[int, int]:
-    """The width of a tile of neighbouring rows, in whole vectors and at most `most_bytes`, and the number of tiles."""
-    lanes = VECTOR_BYTES // problem.dtype.itemsize
-    across = ceil_div(problem.columns * problem.dtype.itemsize, max(most_bytes, VECTOR_BYTES))
-    width = round_up(ceil_div(problem.columns, across), lanes)
-    return width, ceil_div(problem.columns, width) * (problem.row_count // problem.columns)

@@ -6,7 +6,7 @@ to a list of its own, which grows as needed; the order within a list does not ma
 
 from typing import NamedTuple
 
-from ...language import Pointer, Table, Value, float32, int32, int64, kernel, length, routine, rule, select
+from ...language import Pointer, Table, Value, float32, inlined, int32, int64, kernel, length, routine, rule, select
 from ...planning.schedule import OUT_OF_MEMORY
 from ...routines.detection import Field, Scoring, candidate_word, label_in, offset_in, read_number, value_in, weight_of
 from ...rules.activations import activate, higher_logit, softmax_term, softmax_total
@@ -27,13 +27,15 @@ from ..vectors import (
     low_bits,
     lowest,
     pointer_like,
+    prefetch,
     spread,
     store,
 )
 from .work import share_of
 
 LANES = 16
-BAND = 512  # Anchors whose peaks are found together, so that each class's scores are read as one long run.
+BAND = 2048  # Anchors whose peaks are found together, so that each class's scores are read as one long run.
+_ANCHORS_AHEAD = 8
 WORKSPACE_BYTES = 8 * LANES + 4 * BAND
 LIST_ADDRESS, LIST_COUNT, LIST_CAPACITY, LIST_WORDS = 0, 1, 2, 8
 
@@ -62,11 +64,14 @@ def _higher(scoring: Scoring, logits: Value, best: Value) -> Value:
 
 
 @rule
-def _highest_lane(scoring: Scoring, logits: Value) -> Value:
-    while logits.lanes > 1:
-        half = logits.lanes // 2
-        logits = _higher(scoring, logits.shuffled([*range(half)]), logits.shuffled([*range(half, 2 * half)]))
-    return lane(logits, 0)
+def _highest_of_each(scoring: Scoring, stored: Pointer) -> Value:
+    """Lane i is the highest of stored vector i. Halving two vectors into one takes a quarter of the shuffles."""
+    vectors = [load(stored, at * LANES, LANES) for at in range(LANES)]
+    while len(vectors) > 1:
+        halves = [range(half, 2 * LANES, 2) for half in (0, 1)]
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [_higher(scoring, *(first.shuffled([*half], second) for half in halves)) for first, second in pairs]
+    return vectors[0]
 
 
 @rule
@@ -79,7 +84,7 @@ def _keys(scoring: Scoring, logits: Value, top: Value, total: Value, weight: Val
     return score_key(weighted(activate(logits, top, total, scoring.ACTIVATION), weight, scoring.ROLE))
 
 
-@routine
+@inlined
 def _read(field: Field, at: int64, stride: int64, count: int64, staging: Pointer) -> Value:
     """Up to LANES numbers, `stride` apart."""
     if stride == 1:
@@ -99,19 +104,19 @@ def _load_every_other(data: Pointer, at: int64) -> Value:
     return load(data, at, 2 * LANES).shuffled([*range(0, 2 * LANES, 2)])
 
 
-@routine
+@inlined
 def _across_anchors(field: Field, image: int64, anchor: int64, label: int64, stop: int64, staging: Pointer) -> Value:
     return _read(field, offset_in(field, image, anchor, label), field.anchor_stride, stop - anchor, staging)
 
 
-@routine
+@inlined
 def _weights(scoring: Scoring, image: int64, anchor: int64, stop: int64, staging: Pointer) -> Value:
     if scoring.objectness.present == 0:
         return spread(float32(1), LANES)
     return weight_of(scoring, _across_anchors(scoring.objectness, image, anchor, int64(0), stop, staging))
 
 
-@routine
+@inlined
 def _tops(scoring: Scoring, peaks: Value, image: int64, anchor: int64, stop: int64, staging: Pointer) -> Value:
     """The highest logits with the background's among them, which only softmax needs."""
     if not _is_softmax(scoring) or scoring.background < 0:
@@ -153,7 +158,7 @@ def _begin(task: int64, scoring: Scoring, scan: Scan) -> tuple[int64, int64, int
     return image, start * LANES, stop, own
 
 
-@routine
+@inlined
 def _floor(scan: Scan, label: int64) -> int32:
     return int32(scan.floors[label if length(scan.floors) > 1 else 0])
 
@@ -201,6 +206,28 @@ def _score_anchors(
         _append(own, scan.report, hits, candidate_word(best, anchors, int64(best_labels), scoring.classes), staging)
 
 
+@routine
+def _raise_peaks(
+    scoring: Scoring,
+    image: int64,
+    label: int64,
+    band: int64,
+    band_stop: int64,
+    stop: int64,
+    peaks: Pointer,
+    staging: Pointer,
+) -> None:
+    scores = scoring.scores
+    row = offset_in(scores, image, band, label)
+    whole = (band_stop - band) & -LANES if scores.anchor_stride == 1 else 0
+    for at in range(0, whole, LANES):
+        prefetch(scores.data, row + scores.class_stride + at)  # The next class's run, which no hardware would guess.
+        store(peaks, at, _higher(scoring, value_in(scores, load(scores.data, row + at, LANES)), load(peaks, at)))
+    for at in range(whole, band_stop - band, LANES):
+        logits = _across_anchors(scores, image, band + at, label, stop, staging)
+        store(peaks, at, _higher(scoring, logits, load(peaks, at)))
+
+
 @kernel
 def scan_across_anchors(task: int64, workspace: Pointer, scoring: Scoring, scan: Scan) -> None:
     """Lanes are neighbouring anchors: for heads that store each class's scores together, or have few classes."""
@@ -212,9 +239,7 @@ def scan_across_anchors(task: int64, workspace: Pointer, scoring: Scoring, scan:
             store(peaks, anchor - band, _negative_infinity(scoring))
         for label in range(scoring.classes):
             if label != scoring.background:
-                for anchor in range(band, band_stop, LANES):
-                    logits = _across_anchors(scoring.scores, image, anchor, label, stop, workspace)
-                    store(peaks, anchor - band, _higher(scoring, logits, load(peaks, anchor - band)))
+                _raise_peaks(scoring, image, label, band, band_stop, stop, peaks, workspace)
         for anchor in range(band, band_stop, LANES):
             peak = load(peaks, anchor - band)
             tops = _tops(scoring, peak, image, anchor, stop, workspace)
@@ -270,16 +295,20 @@ def scan_across_classes(task: int64, workspace: Pointer, scoring: Scoring, scan:
     # A background at either end is stepped over; elsewhere it only loosens the bound.
     first = int64(scoring.background == 0 and scoring.classes > LANES)
     last = scoring.classes - LANES - int64(scoring.background == scoring.classes - 1 and scoring.classes > LANES)
+    ahead = _ANCHORS_AHEAD * scores.anchor_stride
     for block in range(start, stop, LANES):
         for anchor in range(block, min(block + LANES, stop)):
             row = offset_in(scores, image, anchor, 0)
             peak = _higher(scoring, value_in(scores, load(scores.data, row + last, LANES)), _negative_infinity(scoring))
+            prefetch(scores.data, row + ahead + last)
             for label in range(first, last, LANES):
+                prefetch(scores.data, row + ahead + label)
                 peak = _higher(scoring, value_in(scores, load(scores.data, row + label, LANES)), peak)
-            peaks[anchor - block] = _highest_lane(scoring, peak)
-        tops = _tops(scoring, load(peaks, 0), image, block, stop, workspace)
+            store(peaks, (anchor - block) * LANES, peak)
+        peak = _highest_of_each(scoring, peaks)
+        tops = _tops(scoring, peak, image, block, stop, workspace)
         weights = _weights(scoring, image, block, stop, workspace)
-        hopeful = _may_pass(scoring, load(peaks, 0), tops, weights) & low_bits(stop - block)
+        hopeful = _may_pass(scoring, peak, tops, weights) & low_bits(stop - block)
         while hopeful != 0:
             at = first_bit(hopeful)
             _score_classes(scoring, scan, own, image, block + at, lane(tops, at), lane(weights, at), workspace)

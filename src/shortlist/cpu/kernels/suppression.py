@@ -1,8 +1,8 @@
-"""Greedy suppression on the CPU, for every entrance: candidates in batches, best first, against the boxes kept so far.
+"""Greedy suppression on the CPU, for every entrance: each candidate, best first, against the boxes kept so far.
 
-Kept boxes are stored in blocks of LANES, one array for each coordinate, so that a vector tests a block at once.
-Each is in a list of all of them and, once there are many, in a hashed grid by its centre. An IoU above t puts the
-other box's centre within (1 - t) / 2t of a box's own size from its centre, so only a few cells need a look.
+Kept boxes are chained in blocks, one array for each coordinate, so that a vector tests a block at once. Each is in its
+class's chain and, once that is long, in a hashed grid by its centre. An IoU above t puts the other box's centre within
+(1 - t) / 2t of a box's own size from its centre, so only a few cells need a look.
 """
 
 from typing import NamedTuple
@@ -12,69 +12,72 @@ from ...language import (
     Value,
     bitcast,
     float64,
+    inlined,
     int32,
     int64,
+    like,
     maximum,
     minimum,
     routine,
     rule,
+    select,
 )
 from ...routines.addressing import pointer_as
-from ...rules.boxes import Box, adapted, intersects, iou, still_adapting
+from ...rules.boxes import Box, adapted, area, iou, still_adapting
 from ..system import address_of, pointer_to, reallocate
-from ..vectors import (
-    advanced,
-    bits_of,
-    count_bits,
-    first_bit,
-    lanes_of,
-    load,
-    low_bits,
-    pointer_like,
-)
-from .ranking import HISTOGRAM_BYTES, Ranked, bar_for, sort_best_first
+from ..vectors import advanced, bits_of, bytes_of, count_bits, from_bits, load, low_bits, pointer_like, spread, store
 
-_LANES = 8
-_GRID_FROM = 128  # Kept boxes; fewer are quicker to scan.
-_CELL_IN_BOXES = 3.0
+_LANES = 16
+_CLASS_CHAINS = 128
+_GRID_FROM = 128  # Kept boxes of a class; fewer are quicker to scan.
+_CELL_IN_BOXES = 5.0
 _CELL_LIMIT = 2.0**30
-_SLACK = 128  # Entries of room after a list, for vector loads and for the sort.
+_NO_BLOCK = 0  # This block holds empty boxes, so an empty chain needs no test of its own.
 # The words at the start of a Kept's memory.
-_COUNT, _BLOCKS, _CELLS_PER_UNIT_X, _CELLS_PER_UNIT_Y, _STATE_WORDS = 0, 1, 2, 3, 8
+_COUNT, _BLOCKS, _HAS_GRID, _REACH, _CELLS_PER_UNIT_X, _CELLS_PER_UNIT_Y, _STATE_WORDS = 0, 1, 2, 3, 4, 5, 8
 
 
 class Kept(NamedTuple):
     state: Pointer
     corners: Pointer  # For each block, LANES of x1, then of y1, x2 and y2.
     labels: Pointer
-    fills: Pointer  # For each block of the grid, how many it holds...
-    links: Pointer  # ...and its bucket's previous block, or -1.
-    buckets: Pointer  # For each bucket, its newest block, or -1.
-    bucket_mask: int64
-    listed_blocks: int64  # Those of the list come first, then those of the grid.
-
-
-@rule
-def _bytes_of(model: Value) -> int:
-    return model.type.bytes
+    links: Pointer  # For each block, the one before it in its chain.
+    chains: Pointer  # For each chain, its newest block and its length: first the classes', then the grid's.
+    cell_mask: int64
 
 
 @routine
 def make_kept(capacity: int64, threshold: Value) -> Kept:
     """Room for `capacity` boxes of the threshold's type. `state` is null if there is no memory."""
-    listed_blocks, buckets = capacity // _LANES + 1, 1
-    while capacity > _GRID_FROM and 4 * buckets < capacity:
-        buckets *= 2
-    blocks = 2 * listed_blocks + buckets
-    size = 8 * _STATE_WORDS + 64 + blocks * (_LANES * (4 * _bytes_of(threshold) + 8) + 8) + 4 * buckets
-    state = pointer_to(reallocate(0, size))
+    cells = 1
+    while capacity >= _GRID_FROM and 8 * cells < capacity:
+        cells *= 2
+    blocks = 2 * (capacity // _LANES) + min(capacity, _CLASS_CHAINS) + cells + 1
+    size = blocks * (_LANES * (4 * bytes_of(threshold) + 8) + 4) + 8 * (_CLASS_CHAINS + cells)
+    state = pointer_to(reallocate(0, 8 * _STATE_WORDS + 64 + size))
     labels = pointer_to((address_of(state) + 8 * _STATE_WORDS + 63) & -64)
     corners = pointer_like(advanced(labels, blocks * _LANES), threshold)
-    fills = pointer_as(advanced(corners, 4 * blocks * _LANES), int32)
+    chains = pointer_as(advanced(corners, 4 * blocks * _LANES), int32)
+    kept = Kept(state, corners, labels, advanced(chains, 2 * (_CLASS_CHAINS + cells)), chains, cells - 1)
     if address_of(state) != 0:
-        state[_COUNT], state[_BLOCKS] = 0, listed_blocks
-    links = advanced(fills, blocks)
-    return Kept(state, corners, labels, fills, links, advanced(links, blocks), buckets - 1, listed_blocks)
+        state[_COUNT], state[_BLOCKS], state[_HAS_GRID] = 0, 1, 0
+        _clear_block(kept, int64(_NO_BLOCK), int64(_NO_BLOCK))
+        _empty_chains(kept, int64(0), int64(_CLASS_CHAINS))
+    return kept
+
+
+@rule
+def _clear_block(kept: Kept, block: int64, link: int64) -> None:
+    """Boxes of no size overlap nothing, so slots that are not filled yet need no mask."""
+    for coordinate in range(4):
+        store(kept.corners, (4 * block + coordinate) * _LANES, spread(like(kept.corners, 0.0), _LANES))
+    kept.links[block] = int32(link)
+
+
+@routine
+def _empty_chains(kept: Kept, first: int64, count: int64) -> None:
+    for chain in range(first, first + count):
+        kept.chains[2 * chain], kept.chains[2 * chain + 1] = _NO_BLOCK, 0
 
 
 @rule
@@ -83,15 +86,9 @@ def kept_count(kept: Kept) -> int64:
 
 
 @rule
-def _write(kept: Kept, block: int64, slot: int64, box: Box, label: int64) -> None:
-    for coordinate, edge in enumerate(box):
-        kept.corners[(4 * block + coordinate) * _LANES + slot] = edge
-    kept.labels[block * _LANES + slot] = label
-
-
-@rule
-def _box_at(kept: Kept, index: int64) -> Box:
-    return Box(*(kept.corners[(index // _LANES * 4 + coordinate) * _LANES + index % _LANES] for coordinate in range(4)))
+def _newest(kept: Kept, chain: int64) -> tuple[int64, int64]:
+    """A chain's newest block, and how many boxes that holds; the others are full."""
+    return int64(kept.chains[2 * chain]), (int64(kept.chains[2 * chain + 1]) - 1) % _LANES + 1
 
 
 @rule
@@ -100,8 +97,26 @@ def _block(kept: Kept, block: int64) -> Box:
 
 
 @rule
-def _of_class(kept: Kept, block: int64, fill: int64, label: int64) -> int64:
-    return bits_of(load(kept.labels, block * _LANES, _LANES) == label) & low_bits(fill)
+def _write(kept: Kept, block: int64, slot: int64, box: Box, label: int64) -> None:
+    """As whole vectors, because a vector load stalls on a narrower store that is still in flight."""
+    for coordinate, (edges, edge) in enumerate(zip(_block(kept, block), box, strict=True)):
+        store(kept.corners, (4 * block + coordinate) * _LANES, select(from_bits(1 << slot, edges), edge, edges))
+    kept.labels[block * _LANES + slot] = label
+
+
+@rule
+def _box_at(kept: Kept, block: int64, slot: int64) -> Box:
+    return Box(*(kept.corners[(4 * block + coordinate) * _LANES + slot] for coordinate in range(4)))
+
+
+@rule
+def _of_class(kept: Kept, block: int64, label: int64) -> int64:
+    return bits_of(load(kept.labels, block * _LANES, _LANES) == label)
+
+
+@rule
+def _class_chain(label: int64) -> int64:
+    return (label + (label >> 16) + (label >> 45)) % _CLASS_CHAINS  # Float labels differ in their high bits.
 
 
 def _cell(position: Value, kept: Kept, axis: int) -> Value:
@@ -115,31 +130,36 @@ def _centre(low: Value, high: Value) -> Value:
 
 
 @rule
-def _bucket(kept: Kept, column: int64, row: int64, label: int64) -> int64:
-    return (column + (row * 0x9E3779B97F4A7C1 + label * 0x2545F4914F6CDD1D >> 24)) & kept.bucket_mask
+def _cell_chain(kept: Kept, column: int64, row: int64, label: int64) -> int64:
+    return _CLASS_CHAINS + (column + (row * 0x1E3779B97F4A7C15 + label * 0x2545F4914F6CDD1D >> 32) & kept.cell_mask)
 
 
 @rule
-def _home_bucket(kept: Kept, box: Box, label: int64) -> int64:
-    return _bucket(kept, _cell(_centre(box.x1, box.x2), kept, 0), _cell(_centre(box.y1, box.y2), kept, 1), label)
+def _home_chain(kept: Kept, box: Box, label: int64) -> int64:
+    return _cell_chain(kept, _cell(_centre(box.x1, box.x2), kept, 0), _cell(_centre(box.y1, box.y2), kept, 1), label)
 
 
 @rule
-def _cells_in_reach(kept: Kept, box: Box, threshold: Value) -> tuple[Value, ...]:
+def _reach_for(threshold: Value, eta: Value) -> int64:
+    """How far to look, in a box's own sizes, at the lowest that the threshold can fall to. As bits."""
+    lowest = float64(select(still_adapting(threshold, eta), 0.5 * eta, threshold))
+    return bitcast(minimum((1.0 - lowest) / (2.0 * lowest) * 1.001 + 0.001, 1e30), int64)
+
+
+@rule
+def _cells_in_reach(kept: Kept, box: Box) -> tuple[Value, ...]:
     """The first and last column and row to look in, and whether rounding is small enough to trust them."""
-    ratio = (1.0 - float64(threshold)) / (2.0 * float64(threshold)) * 1.001 + 0.001
-    ends = []
+    ratio, ends = bitcast(kept.state[_REACH], float64), []
     for axis, (low, high) in enumerate(((box.x1, box.x2), (box.y1, box.y2))):
         centre = _centre(low, high)
         reach = (float64(high) - float64(low)) * ratio + maximum(centre, -centre) * 1e-15
         ends += _cell(centre - reach, kept, axis), _cell(centre + reach, kept, axis)
-    area = (box.x2 - box.x1) * (box.y2 - box.y1)
-    return *ends, (area > 1e-25) & (area < 1e37) & (threshold > 0.001)
+    return *ends, (area(box) > 1e-25) & (area(box) < 1e37) & (ratio < 500.0)
 
 
 @rule
 def _log_size(low: Value, high: Value) -> Value:
-    """The bits of a positive float are close to linear in its logarithm."""
+    """A share of the mean: the bits of a positive float are close to linear in its logarithm."""
     return bitcast(minimum(maximum(float64(high) - float64(low), 1e-12), 1e12), int64) // _GRID_FROM
 
 
@@ -148,101 +168,81 @@ def _cells_per_unit(mean_log_size: int64) -> Value:
     return bitcast(1.0 / (_CELL_IN_BOXES * bitcast(mean_log_size, float64)), int64)
 
 
-@routine
-def _add_to_grid(kept: Kept, box: Box, label: int64) -> None:
-    bucket = _home_bucket(kept, box, label)
-    block = int64(kept.buckets[bucket])
-    if block < 0 or kept.fills[block] == _LANES:
-        newest = kept.state[_BLOCKS]
-        kept.state[_BLOCKS] = newest + 1
-        kept.fills[newest], kept.links[newest], kept.buckets[bucket] = 0, block, newest
-        block = newest
-    _write(kept, block, int64(kept.fills[block]), box, label)
-    kept.fills[block] += 1
+@inlined
+def _append(kept: Kept, chain: int64, box: Box, label: int64) -> None:
+    block, length = int64(kept.chains[2 * chain]), int64(kept.chains[2 * chain + 1])
+    if length & _LANES - 1 == 0:
+        _clear_block(kept, kept.state[_BLOCKS], block)
+        block = kept.state[_BLOCKS]
+        kept.chains[2 * chain], kept.state[_BLOCKS] = block, block + 1
+    _write(kept, block, length & _LANES - 1, box, label)
+    kept.chains[2 * chain + 1] = length + 1
 
 
 @routine
-def keep(kept: Kept, box: Box, label: int64) -> None:
-    count = kept.state[_COUNT]
-    _write(kept, count // _LANES, count % _LANES, box, label)
-    kept.state[_COUNT] = count + 1
-    if count < _GRID_FROM:
-        return
-    if count == _GRID_FROM:
-        widths, heights = 0, 0
-        for index in range(count):
-            sample = _box_at(kept, index)
-            widths += _log_size(sample.x1, sample.x2)
-            heights += _log_size(sample.y1, sample.y2)
-        kept.state[_CELLS_PER_UNIT_X], kept.state[_CELLS_PER_UNIT_Y] = _cells_per_unit(widths), _cells_per_unit(heights)
-        for bucket in range(kept.bucket_mask + 1):
-            kept.buckets[bucket] = -1
-    for index in range(0 if count == _GRID_FROM else count, count + 1):
-        _add_to_grid(kept, _box_at(kept, index), kept.labels[index])
+def _add_class_to_grid(kept: Kept, chain: int64, threshold: Value, eta: Value) -> None:
+    """The chain has just reached _GRID_FROM boxes. The first to do so sets the size of a cell."""
+    for is_adding in range(kept.state[_HAS_GRID], 2):
+        block, widths, heights = int64(kept.chains[2 * chain]), 0, 0
+        while block != _NO_BLOCK:
+            for slot in range(_LANES):
+                box, label = _box_at(kept, block, slot), kept.labels[block * _LANES + slot]
+                widths, heights = widths + _log_size(box.x1, box.x2), heights + _log_size(box.y1, box.y2)
+                if is_adding != 0:
+                    _append(kept, _home_chain(kept, box, label), box, label)
+            block = int64(kept.links[block])
+        if is_adding == 0:
+            kept.state[_CELLS_PER_UNIT_X], kept.state[_CELLS_PER_UNIT_Y] = (
+                _cells_per_unit(widths),
+                _cells_per_unit(heights),
+            )
+            kept.state[_HAS_GRID], kept.state[_REACH] = 1, _reach_for(threshold, eta)
+            _empty_chains(kept, int64(_CLASS_CHAINS), kept.cell_mask + 1)
+
+
+@inlined
+def _suppressors_in(kept: Kept, chain: int64, box: Box, label: int64, threshold: Value) -> int64:
+    """Nonzero if a box of the chain suppresses this one. A mispredicted branch costs more than a block, so it looks
+    at the outcome only now and then."""
+    block, found, visited = int64(kept.chains[2 * chain]), 0, 0
+    while True:
+        found |= bits_of(iou(box, _block(kept, block)) > threshold) & _of_class(kept, block, label)
+        block, visited = int64(kept.links[block]), visited + 1
+        if block == _NO_BLOCK or (visited & 3 == 0 and found != 0):
+            return found
 
 
 @routine
-def _block_suppresses(kept: Kept, block: int64, fill: int64, box: Box, label: int64, threshold: Value) -> bool:
-    others = _block(kept, block)
-    near = bits_of(intersects(box, others)) & _of_class(kept, block, fill, label)
-    return near != 0 and bits_of(iou(box, others) > threshold) & near != 0
-
-
-@routine
-def is_suppressed(kept: Kept, box: Box, label: int64, threshold: Value, eta: Value) -> bool:
-    count = kept.state[_COUNT]
-    blocks = (count + _LANES - 1) // _LANES
-    # Each box kept in this class has tightened its threshold once.
-    block = 0
-    while block < blocks and still_adapting(threshold, eta):
-        for _ in range(count_bits(_of_class(kept, block, count - block * _LANES, label))):
+def _adapted_for(kept: Kept, label: int64, threshold: Value, eta: Value) -> Value:
+    """Each box kept in a class has tightened its threshold once."""
+    block, fill = _newest(kept, _class_chain(label))
+    while block != _NO_BLOCK and still_adapting(threshold, eta):
+        for _ in range(count_bits(_of_class(kept, block, label) & low_bits(fill))):
             threshold = adapted(threshold, eta)
-        block += 1
-    if count > _GRID_FROM:
-        left, right, top, bottom, trusted = _cells_in_reach(kept, box, threshold)
-        if trusted and 3 * (right - left + 1) * min(bottom - top + 1, blocks) < blocks:
-            for row in range(top, bottom + 1):
-                for column in range(left, right + 1):
-                    block = int64(kept.buckets[_bucket(kept, column, row, label)])
-                    while block >= 0:
-                        if _block_suppresses(kept, block, int64(kept.fills[block]), box, label, threshold):
-                            return True
-                        block = int64(kept.links[block])
-            return False
-    for block in range(blocks):
-        if _block_suppresses(kept, block, count - block * _LANES, box, label, threshold):
-            return True
-    return False
+        block, fill = int64(kept.links[block]), _LANES
+    return threshold
 
 
-@routine
-def next_batch(
-    keys: Pointer, count: int64, floor: Value, ceiling: Value, wanted: int64
-) -> tuple[Ranked, int64, Value, int64]:
-    """Sort the keys from `ceiling` down to where about `wanted` of all are taken, and never under `floor`.
-
-    Returns them with their positions, their number, the lowest key allowed in, and the memory to free (0 if none
-    could be had).
-    """
-    if count > 2 * wanted:
-        floor = maximum(floor, bar_for(keys, count, wanted, wanted >> 1))
-    size = 0
-    for at in range(0, count, lanes_of(keys)):
-        vector = load(keys, at)
-        size += count_bits(bits_of((vector >= floor) & (vector <= ceiling)) & low_bits(count - at))
-    room = (size + _SLACK) & -16
-    memory = reallocate(0, HISTOGRAM_BYTES + 2 * room * (4 + _bytes_of(keys)))
-    positions = pointer_to(memory + HISTOGRAM_BYTES, int32)
-    batch = Ranked(pointer_like(advanced(positions, 2 * room), keys), positions)
-    if memory == 0:
-        return batch, 0, floor, memory
-    size = 0
-    for at in range(0, count, lanes_of(keys)):
-        vector = load(keys, at)
-        hits = bits_of((vector >= floor) & (vector <= ceiling)) & low_bits(count - at)
-        while hits != 0:
-            batch.keys[size], batch.indices[size] = keys[at + first_bit(hits)], int32(at + first_bit(hits))
-            size += 1
-            hits &= hits - 1
-    spare = Ranked(advanced(batch.keys, room), advanced(positions, room))
-    return sort_best_first(batch, size, spare, pointer_to(memory, int32)), size, floor, memory
+@inlined
+def admit(kept: Kept, box: Box, label: int64, initial: Value, eta: Value) -> bool:
+    """Keep a box unless one of its class suppresses it. `initial` is the IoU threshold before `eta` acts."""
+    threshold = _adapted_for(kept, label, initial, eta) if still_adapting(initial, eta) else initial
+    chain = _class_chain(label)
+    length, is_local, found = int64(kept.chains[2 * chain + 1]), False, 0
+    if length > _GRID_FROM:
+        left, right, top, bottom, is_trusted = _cells_in_reach(kept, box)
+        columns, rows = right - left + 1, min(bottom - top + 1, length)
+        is_local = is_trusted and 2 * _LANES * columns * rows < length
+        column, row = left, top
+        for _ in range(columns * rows if is_local else 0):
+            found |= _suppressors_in(kept, _cell_chain(kept, column, row, label), box, label, threshold)
+            column, row = select(column == right, left, column + 1), row + int64(column == right)
+    if found != 0 or (not is_local and _suppressors_in(kept, chain, box, label, threshold) != 0):
+        return False
+    _append(kept, chain, box, label)
+    kept.state[_COUNT] += 1
+    if length + 1 == _GRID_FROM:
+        _add_class_to_grid(kept, chain, initial, eta)
+    elif length >= _GRID_FROM:
+        _append(kept, _home_chain(kept, box, label), box, label)
+    return True

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...language import Pointer, Value, int32, int64, kernel, maximum, minimum, routine, select
+from ...language import Pointer, Value, int32, int64, kernel, maximum, routine, select
 from ...ops.selection import BestK
 from ...planning.devices import Device
 from ...planning.registry import register
@@ -10,7 +10,6 @@ from ...planning.schedule import Refusal, Schedule, power_of_two_from, round_up
 from ...routines.addressing import Winners, locate, pointer_as
 from ...rules.order import Order, order_key
 from ..vectors import (
-    VECTOR_BYTES,
     advanced,
     bits_of,
     count_bits,
@@ -20,7 +19,6 @@ from ..vectors import (
     lane_numbers,
     lanes_of,
     load,
-    load_beside,
     low_bits,
     lowest,
     pointer_like,
@@ -32,19 +30,14 @@ from .rows import (
     CHUNK,
     MAX_PIECE,
     Rows,
-    column_tiles,
-    load_columns,
     next_run,
     piece_of,
     schedule_selection,
-    store_column_winners,
     store_winner,
-    tile_of,
 )
 from .work import share_of
 
 _BLOCK = 4 * CHUNK
-_MAX_COLUMN_K = 32
 
 
 class Sizes(NamedTuple):
@@ -170,61 +163,6 @@ def top_in_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, s
             # `count` is under k only if another thread changed the array meanwhile.
             index = start + best.indices[slot] if slot < count else start
             store_winner(rows, winners, at + piece_at + slot * winners.slot_stride, base, index)
-
-
-@kernel
-def top_in_columns(task: int64, workspace: Pointer, rows: Rows, winners: Winners, k: int64, width: int64) -> None:
-    """Lanes run across neighbouring rows, and each lane inserts into its own sorted list of k."""
-    lanes = lanes_of(rows.x)
-    pitch = width + CHUNK  # Lists a power of two apart would fall in one cache set.
-    best_indices = pointer_as(workspace, int32)
-    best_keys = pointer_like(advanced(best_indices, k * pitch), rows.x)
-    first, last = share_of(task, rows.tasks, rows.count * rows.pieces)
-    for unit in range(first, last):
-        tile, start, stop, piece_at = piece_of(rows, unit)
-        base, at, columns = tile_of(rows, tile, width)
-        for seen in range(stop - start):
-            offset = base + locate(start + seen, rows.along)[0]
-            for column in range(0, columns, lanes):
-                keys = order_key(load_columns(rows, offset + column), rows.order)
-                slot = min(seen, k - 1) * pitch + column
-                displaces = spread(seen < k, keys)
-                if seen >= k:
-                    displaces = keys > load(best_keys, slot)
-                    if seen > 16 * lanes and bits_of(displaces) & low_bits(columns - column) == 0:
-                        continue
-                # From the end of the list up, a slot takes the entry above it, the newcomer, or stays.
-                held_keys, held = load(best_keys, slot), load_beside(best_indices, slot, keys)
-                while slot >= pitch:
-                    above_keys, above = load(best_keys, slot - pitch), load_beside(best_indices, slot - pitch, keys)
-                    passes = keys > above_keys
-                    store(best_keys, slot, select(displaces, minimum(keys, above_keys), held_keys))
-                    store(best_indices, slot, select(passes, above, select(displaces, int32(seen), held)))
-                    held_keys, held, displaces, slot = above_keys, above, passes, slot - pitch
-                store(best_keys, slot, select(displaces, keys, held_keys))
-                store(best_indices, slot, select(displaces, int32(seen), held))
-        for slot in range(k):
-            place = at + piece_at + slot * winners.slot_stride
-            store_column_winners(rows, winners, place, base, start, advanced(best_indices, slot * pitch), columns)
-
-
-@register(BestK, "cpu", list_bytes=(8192, 65536))
-def columns(problem: BestK, device: Device, list_bytes: int = 24576) -> Schedule | Refusal:
-    itemsize, k = problem.dtype.itemsize, problem.k
-    if problem.columns < 2:
-        return Refusal("neighbouring rows do not lie side by side in memory")
-    if k > _MAX_COLUMN_K:
-        return Refusal(f"insertion is for k up to {_MAX_COLUMN_K}, not {k}")
-    width, tiles = column_tiles(problem, min(4096, list_bytes * itemsize // (k * (itemsize + 4))))
-    drawback = ""
-    if problem.rows_are_contiguous and problem.n > 1:
-        drawback = "each row is contiguous too"
-    elif problem.columns < k and problem.columns * itemsize < VECTOR_BYTES:
-        drawback = "most lanes would be idle"
-    workspace = k * (width + CHUNK) * (itemsize + 4)
-    return schedule_selection(
-        problem, device, top_in_columns, tiles, workspace, k, width, effort=2 * k, drawback=drawback
-    )
 
 
 @register(BestK, "cpu", delegates_per_k=(2, 8))

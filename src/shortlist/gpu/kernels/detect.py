@@ -6,7 +6,7 @@ from ...language import Const, Pointer, Value, float32, int32, int64, kernel, ro
 from ...ops.pipeline import NO_LIMIT, Detection, most_candidates
 from ...planning.devices import Device
 from ...planning.registry import register
-from ...planning.schedule import SCRATCH, Launch, Ref, Refusal, Schedule, Scratch, ceil_div
+from ...planning.schedule import Launch, Refusal, Schedule, Scratch, ceil_div, no_array
 from ...routines.detection import (
     Decoding,
     Field,
@@ -103,7 +103,7 @@ def suppress_candidates(
     most = min(listed, int32(limits.max_candidates))
     seen, kept_count, total, ordered, taken = int32(0), int32(0), int32(0), int32(0), int32(0)
     while seen < most and total < slots:
-        if taken == ordered:
+        while taken == ordered:  # Once; a loop may hold barriers where an `if` may not.
             wanted = min(select(seen == 0, int32(GROUP), ITEMS * GROUP // 2), most - seen)
             surveys = listed - seen > min(2 * wanted + GROUP, ITEMS * GROUP)
             ordered, bound = collect(sorter, _READER, remaining, listed, wanted, uint64(0), surveys, int32(0), listed)
@@ -192,7 +192,7 @@ def scan_and_suppress(problem: Detection, device: Device, group: int = 1024, sli
         scratch.take(int32, images),
     )
     has_floors = len(problem.floors) > 1
-    floors, launches = stored_table(problem.floors, scratch) if has_floors else (Ref(SCRATCH, int32), [])
+    floors, launches = stored_table(problem.floors, scratch) if has_floors else (no_array(int32), [])
     launches.append(Launch(start_lists, (lists, scoring.anchors, problem.tags), images, size))
     if scoring.anchors:
         slices = slices or (1 if scoring.classes < 12 else 8 if images * scoring.anchors < 512 * device.units else 4)

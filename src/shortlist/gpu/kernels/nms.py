@@ -13,7 +13,7 @@ from ...planning.registry import register
 from ...planning.schedule import REPORT, Launch, Refusal, Schedule, Scratch, ceil_div, round_up
 from ...routines.addressing import Winners
 from ...routines.detection import Proposals, read_proposal, thresholds_of
-from ...rules.boxes import still_adapting
+from ...rules.boxes import Box, still_adapting
 from ...rules.indices import divide
 from ...rules.order import order_for, order_key
 from ..primitives import atomic_or, barrier, group_id, group_size, local_id
@@ -42,13 +42,15 @@ class Queue(NamedTuple):
 @routine
 def _entrant(queue: Queue, position: int64, stop: int64) -> tuple[Entrant, int64]:
     proposals = queue.proposals
-    index = int64(queue.order[min(position, stop - 1)])
-    box, label = read_proposal(proposals, index)
-    key = order_key(proposals.scores[index * proposals.score_stride], proposals.score_order)
+    zero, index, label = proposals.REAL(0.0), int64(0), queue.kept.labels.type(0)
+    box, passes = Box(zero, zero, zero, zero), position < stop
+    if passes:
+        index = int64(queue.order[position])
+        box, label = read_proposal(proposals, index)
+        key = order_key(proposals.scores[index * proposals.score_stride], proposals.score_order)
+        passes = int64(key) >= proposals.lowest
     threshold = thresholds_of(proposals)[0]
-    return Entrant(
-        box, label, (position < stop) & (int64(key) >= proposals.lowest), threshold, like(threshold, 0.0)
-    ), index
+    return Entrant(box, label, passes, threshold, zero), index
 
 
 @kernel
@@ -58,8 +60,8 @@ def prune_block(queue: Queue, start: int64, size: int64, slices: int64) -> None:
     stop, kept = min(start + size, queue.count, queue.max_candidates), int32(queue.kept_count[0])
     stage = make_stage(queue.proposals.REAL, queue.kept.labels.type)
     run = min((kept - 1) // int32(slices) // _LEAST_RUN * _LEAST_RUN + _LEAST_RUN, STAGED)
-    if start + part * group_size() >= stop or kept >= queue.max_kept or kept == 0 or int32(own_slice) * run >= kept:
-        return
+    is_idle = (start + part * group_size() >= stop) | (kept >= queue.max_kept) | (int32(own_slice) * run >= kept)
+    stop, kept = select(is_idle, 0, stop), select(is_idle, 0, kept)
     at = part * group_size() + int64(local_id())
     entrant = _entrant(queue, start + at, stop)[0]
     # A threshold only ever falls, so what the first one suppresses stays suppressed.

@@ -6,7 +6,17 @@ from ...language import int32, uint128
 from ...ops.selection import BestIndex, BestK, Selection
 from ...planning.devices import Device
 from ...planning.registry import register
-from ...planning.schedule import SCRATCH, Launch, Ref, Refusal, Schedule, Scratch, ceil_div, power_of_two_from, round_up
+from ...planning.schedule import (
+    Launch,
+    Ref,
+    Refusal,
+    Schedule,
+    Scratch,
+    ceil_div,
+    no_array,
+    power_of_two_from,
+    round_up,
+)
 from ...rules.order import KEYS_AS_THEY_ARE
 from ...spec import WIDEST_LOAD
 from .argmax import LOADS, best_by_team, merge_pieces
@@ -78,7 +88,7 @@ def columns(problem: Selection, device: Device, items_per_unit: int = 512, loads
     width = _columns_per_item(problem, device, _register_count(k) * rows.RANK.bytes // 4)
     teams = problem.row_count // width
     pieces = max(1, min(device.units * items_per_unit // teams, n // (8 * k), 8192 // k**2 if n > 64 else 1))
-    partial = scratch.take(rows.RANK, problem.row_count * pieces * k) if pieces > 1 else Ref(SCRATCH, rows.RANK)
+    partial = scratch.take(rows.RANK, problem.row_count * pieces * k) if pieces > 1 else no_array(rows.RANK)
     arguments = (
         rows,
         problem.winners,
@@ -110,7 +120,7 @@ def team_per_row(problem: BestIndex, device: Device, team: int = 0, items_per_un
     pieces = max(1, min(device.units * items_per_unit // (problem.row_count * team), batches)) if batches > 4 else 1
     pieces = ceil_div(batches, ceil_div(batches, pieces))
     rows = rows_of(problem, narrow=False)
-    partial = scratch.take(rows.RANK, problem.row_count * pieces) if pieces > 1 else Ref(SCRATCH, rows.RANK)
+    partial = scratch.take(rows.RANK, problem.row_count * pieces) if pieces > 1 else no_array(rows.RANK)
     groups = ceil_div(problem.row_count * pieces * team, group)
     launch = Launch(best_by_team, (rows, problem.winners, vectors, pieces, partial, team), groups, group)
     return Schedule([launch, *_merge_launch(problem, device, rows, partial, pieces)], scratch.bytes)
@@ -204,7 +214,7 @@ def group_per_row(problem: BestK, device: Device, group: int = 0) -> Schedule | 
     group, items = _collector_shape(problem, device, rows, group)
     if 2 * k > group * items:
         return Refusal(f"local memory has room for k up to {group * items // 2}, not {k}")
-    arguments = rows, problem.winners, k, Levels(Ref(SCRATCH, problem.x.element), 0, 0, 0, 0), items, False
+    arguments = rows, problem.winners, k, Levels(no_array(problem.x.element), 0, 0, 0, 0), items, False
     return Schedule([Launch(top_by_group, arguments, problem.row_count, group)])
 
 

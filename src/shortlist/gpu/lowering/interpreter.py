@@ -131,6 +131,15 @@ class _Frame:
                 del self.names[name], self.depths[name]
 
     @contextlib.contextmanager
+    def branch(self, head: str) -> Iterator[None]:
+        start = len(writer().lines)
+        with self.block(head):
+            yield
+        # PoCL copies the rest of the kernel for each such barrier: it can take hours, and can get it wrong.
+        if any(writer().dialect.primitives["barrier"] in line for line in writer().lines[start:]):
+            raise LanguageError("a barrier cannot be under a run-time condition; put the condition around the work")
+
+    @contextlib.contextmanager
     def loop(self, is_unrolled: bool) -> Iterator[None]:
         outer, self.in_unrolled_loop = self.in_unrolled_loop, is_unrolled
         yield
@@ -178,10 +187,10 @@ class _Frame:
         test = self.condition(node.test)
         if not isinstance(test, Expression):
             return self.run(node.body if test else node.orelse)
-        with self.block(f"if ({test})"):
+        with self.branch(f"if ({test})"):
             self.run(node.body)
         if node.orelse:
-            with self.block("else"):
+            with self.branch("else"):
                 self.run(node.orelse)
 
     def _While(self, node: ast.While) -> None:
@@ -298,7 +307,7 @@ class _Frame:
         for operand in node.values[1:]:
             if isinstance(result, Expression):
                 result = _declare(result, "holds")
-                with self.block(f"if ({'' if is_and else '!'}{result})"):
+                with self.branch(f"if ({'' if is_and else '!'}{result})"):
                     _store(result, self.condition(operand))
             elif bool(result) == is_and:
                 result = self.condition(operand)

@@ -1,0 +1,160 @@
+"""argmax and top-k on the CPU along an axis that is not innermost.
+
+Lanes run across neighbouring rows, so memory is read in order and nothing is transposed. Each lane inserts into its own
+sorted list of K, which stays in registers for a band of positions and in the workspace between bands.
+"""
+
+from ...language import Const, Pointer, Value, int32, int64, kernel, routine, rule, select
+from ...ops.selection import BestIndex, BestK, Selection
+from ...planning.devices import Device
+from ...planning.registry import register
+from ...planning.schedule import Refusal, Schedule, ceil_div, power_of_two_from, round_up
+from ...routines.addressing import Winners, locate, pointer_as
+from ...rules.indices import divide
+from ...rules.order import element_of, order_key
+from ..vectors import (
+    VECTOR_BYTES,
+    advanced,
+    bits_of,
+    lanes_of,
+    load,
+    load_first,
+    low_bits,
+    pointer_like,
+    prefetch,
+    store,
+)
+from .rows import CHUNK, Rows, piece_of, schedule_selection, store_winner
+from .work import share_of
+
+_BAND = 8  # More streams than this, a power of two apart, would evict each other from the cache.
+_MAX_K = 32
+_AHEAD_VECTORS = 6
+
+
+@rule
+def _read_lists(keys: Pointer, indices: Pointer, column: int64, pitch: int64, K: int) -> tuple[Value, ...]:
+    places = [column + slot * pitch for slot in range(K)]
+    return tuple((load(keys, at), load(indices, at, lanes_of(keys))) for at in places)
+
+
+@rule
+def _write_lists(keys: Pointer, indices: Pointer, column: int64, pitch: int64, lists: tuple[Value, ...]) -> None:
+    for slot, (key, index) in enumerate(lists):
+        store(keys, column + slot * pitch, key)
+        store(indices, column + slot * pitch, index)
+
+
+@rule
+def _inserted(lists: tuple[Value, ...], keys: Value, seen: int64, LAST_TIE: bool, FILLING: bool) -> tuple[Value, ...]:
+    """Each slot takes the entry above it, or the newcomer, or stays. While FILLING, those from `seen` on are empty."""
+    result, above, displaced = [], (keys, int32(seen)), False
+    for slot, held in enumerate(lists):
+        displaces = keys >= held[0] if LAST_TIE else keys > held[0]
+        displaces = displaces | (seen <= slot) if FILLING else displaces
+        incoming = [select(displaced, old, new) for old, new in zip(above, (keys, int32(seen)), strict=True)]
+        result.append(tuple(select(displaces, new, old) for new, old in zip(incoming, held, strict=True)))
+        above, displaced = held, displaces
+    return tuple(result)
+
+
+@rule
+def _known_elements(keys: Value, rows: Rows) -> tuple[Value, int64]:
+    """The elements behind keys, and a bit for each lane whose key does not tell."""
+    elements, is_known = element_of(keys, rows.order)
+    return elements, int64(0) if is_known is True else bits_of(~is_known)
+
+
+@routine
+def _store_slot(
+    rows: Rows, winners: Winners, at: int64, base: int64, start: int64, keys: Pointer, indices: Pointer, count: int64
+) -> None:
+    """One winner for each of `count` neighbouring rows. `indices` count from `start`."""
+    step = rows.dims[2]
+    for column in range(0, count, 16):
+        elements, unknown = _known_elements(load(keys, column, 16), rows)
+        if step != 1 or column + 16 > count or winners.index_bytes == 2 or (winners.has_values != 0 and unknown != 0):
+            for one in range(column, min(column + 16, count)):
+                store_winner(rows, winners, at + one * step, base + one, start + indices[one])
+            continue
+        wide = int64(load(indices, column, 16)) + start
+        if winners.index_bytes == 8:
+            store(pointer_as(winners.indices, int64), at + column, wide)
+        elif winners.index_bytes == 4:
+            store(pointer_as(winners.indices, int32), at + column, wide)
+        else:
+            store(winners.indices, at + column, wide)
+        if winners.has_values != 0:
+            store(winners.values, at + column, elements)
+
+
+@kernel
+def insert_down_columns(
+    task: int64, workspace: Pointer, rows: Rows, winners: Winners, k: int64, width: int64, K: Const, LAST_TIE: Const
+) -> None:
+    lanes, slots, x = lanes_of(rows.x), int64(K), rows.x
+    pitch = width + CHUNK  # Lists a power of two apart would fall in one cache set.
+    offsets = pointer_as(workspace, int64)
+    indices = pointer_as(advanced(offsets, _BAND), int32)
+    keys = pointer_like(advanced(indices, slots * pitch), x)
+    first, last = share_of(task, rows.tasks, rows.count * rows.pieces)
+    for unit in range(first, last):
+        tile, start, stop, piece_at = piece_of(rows, unit)
+        outer, across = divide(tile, (rows.dims[0] + width - 1) // width)
+        base, at = locate(outer * rows.dims[0] + across * width, rows.dims)
+        columns = min(width, rows.dims[0] - across * width)
+        for band in range(0, stop - start, _BAND):
+            depth, furthest = min(_BAND, stop - start - band), base
+            for step in range(depth):
+                offsets[step] = base + locate(start + band + step, rows.along)[0]
+                furthest = max(furthest, offsets[step])
+            for column in range(0, columns, lanes):
+                lists = _read_lists(keys, indices, column, pitch, K)
+                careful = depth if furthest + column + lanes > rows.end else min(max(slots - band, 0), depth)
+                for step in range(careful):
+                    source = offsets[step] + column
+                    found = load(x, source) if source + lanes <= rows.end else load_first(x, source, rows.end - source)
+                    prefetch(x, source + _AHEAD_VECTORS * lanes)
+                    lists = _inserted(lists, order_key(found, rows.order), band + step, LAST_TIE, True)
+                for step in range(careful, depth):
+                    prefetch(x, offsets[step] + column + _AHEAD_VECTORS * lanes)
+                    found = order_key(load(x, offsets[step] + column), rows.order)
+                    # Far down a column, a newcomer seldom enters a long list in any lane.
+                    if (
+                        slots > 2
+                        and band > 2 * slots * lanes
+                        and bits_of(found > lists[-1][0]) & low_bits(columns - column) == 0
+                    ):
+                        continue
+                    lists = _inserted(lists, found, band + step, LAST_TIE, False)
+                _write_lists(keys, indices, column, pitch, lists)
+        for slot in range(k):
+            place, row = at + piece_at + slot * winners.slot_stride, slot * pitch
+            _store_slot(rows, winners, place, base, start, advanced(keys, row), advanced(indices, row), columns)
+
+
+@register(BestIndex, "cpu", list_bytes=(16 << 10, 256 << 10))
+@register(BestK, "cpu", list_bytes=(16 << 10, 256 << 10))
+def columns(problem: Selection, device: Device, list_bytes: int = 96 << 10) -> Schedule | Refusal:
+    itemsize, k, lanes = problem.dtype.itemsize, problem.k, VECTOR_BYTES // problem.dtype.itemsize
+    if problem.columns < 2:
+        return Refusal("neighbouring rows do not lie side by side in memory")
+    if k > _MAX_K:
+        return Refusal(f"insertion is for k up to {_MAX_K}, not {k}")
+    slots = k if k <= 4 else power_of_two_from(k)
+    across = ceil_div(problem.columns, max(lanes, list_bytes // (slots * (itemsize + 4))))
+    planes = problem.row_count // problem.columns
+    if problem.n < 64 * k and planes * across < 4 * device.units:
+        across = min(ceil_div(4 * device.units, planes), ceil_div(problem.columns, 16 * lanes))  # Too short to cut up.
+    width = round_up(ceil_div(problem.columns, across), lanes)
+    drawback = ""
+    if problem.rows_are_contiguous and problem.n > 1:
+        drawback = "each row is contiguous too"
+    elif problem.columns < min(k, lanes):
+        drawback = "most lanes would be idle"
+    workspace = 8 * _BAND + slots * (width + CHUNK) * (itemsize + 4)
+    tiles, effort = planes * ceil_div(problem.columns, width), slots * ceil_div(width, problem.columns)
+    arguments = k, width, slots, problem.last_tie
+    return schedule_selection(
+        problem, device, insert_down_columns, tiles, workspace, *arguments, effort=effort, drawback=drawback
+    )
