@@ -180,7 +180,7 @@ def _describe_tflite(
     if len(encodings.shape) != 3 or encodings.shape[:2] != (images, count) or encodings.shape[2] < 4:
         raise ValueError(f"{op}: encodings must have shape [{images}, {count}, 4 or more], got {encodings.shape}")
     decoding = decoding_of(
-        offsets.field(*encodings.steps[:2], 0, encodings.steps[2]),
+        offsets.field(encodings.steps[0], encodings.steps[1], 0, encodings.steps[2]),
         CENTRE_AND_SIZE,
         y_first=True,
         coding=CENTER_SIZE,

@@ -172,7 +172,7 @@ def _argument(parameter: Parameter, words: Iterator[Address]) -> Any:
     return next(words).cast(parameter.kind)[0]
 
 
-def _arguments(entry: ir.Function, parameters: tuple[Parameter, ...]) -> tuple[Any, Any]:
+def _arguments(entry: ir.Function, parameters: tuple[Parameter, ...]) -> tuple[Any, ...]:
     task, workspace, table = (Register(word, int64) for word in entry.args)
     words = (pointer_to(table + 8 * at) for at in range(1 << 20))
     arguments = task, pointer_to(workspace, int8), *(_argument(parameter, words) for parameter in parameters)

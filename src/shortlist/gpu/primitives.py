@@ -1,6 +1,6 @@
 """What a GPU kernel can do beyond arithmetic. Every work-item of a group must reach each barrier and sub-group call."""
 
-from ..language import Pointer, Value, int32, int64, integer_type, rule, uint32, uint64, uint128
+from ..language import Pointer, Value, Values, int32, int64, integer_type, rule, uint32, uint64, uint128
 from ..language.traced import as_type
 from .lowering.writer import writer
 
@@ -84,7 +84,7 @@ def last_bit(bits: uint32) -> int32:
 
 
 @rule
-def words_of(value: Value) -> tuple[Value, ...]:
+def words_of(value: Value) -> Values:
     """An unsigned value of 32 bits or more as uint32 words, the lowest first."""
     if value.type is uint128:
         return tuple(word for half in "xy" for word in words_of(writer().value(f"{value}.{half}", uint64)))
@@ -92,14 +92,14 @@ def words_of(value: Value) -> tuple[Value, ...]:
 
 
 @rule
-def from_words(words: tuple[Value, ...]) -> Value:
+def from_words(words: Values) -> Value:
     if len(words) == 4:
         return writer().primitive("join", uint128, from_words(words[2:]), from_words(words[:2]))
     return uint64(words[1]) << 32 | uint64(words[0]) if len(words) == 2 else words[0]
 
 
 @rule
-def packed(items: tuple[Value, ...]) -> Value:
+def packed(items: Values) -> Value:
     """Integers side by side in one word of 4, 8 or 16 bytes, the first lowest."""
     bits = items[0].type.bits
     items = tuple(integer_type(bits // 8, signed=False)(item) for item in items)

@@ -1,6 +1,6 @@
 """The small typed subset of Python that rules and kernels are written in; docs/architecture.md describes it."""
 
-from .markers import Const, Pointer, Table, Value, inlined, kernel, length, routine, rule, unrolled
+from .markers import Const, Pointer, Table, Value, Values, inlined, kernel, length, routine, rule, unrolled
 from .scalars import (
     ScalarType,
     boolean,
@@ -26,6 +26,7 @@ __all__ = [
     "ScalarType",
     "Table",
     "Value",
+    "Values",
     "bitcast",
     "boolean",
     "convert",

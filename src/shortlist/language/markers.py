@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 Value = Any  # A scalar or a vector, of whatever type the caller passes.
+Values = Any  # A list or tuple of them, of fixed length: on a GPU, registers.
 
 
 class _Passing(enum.IntEnum):

@@ -43,7 +43,7 @@ def one_of(op: str, name: str, value: Any, choices: Collection[str | None]) -> A
 
 def number(op: str, name: str, value: Any) -> float:
     if type(value) is not float:
-        if isinstance(value, bool | np.bool_) or not hasattr(value, "__float__") or getattr(value, "ndim", 0):
+        if isinstance(value, bool | np.bool_) or not hasattr(value, "__float__") or getattr(value, "ndim", None):
             raise TypeError(f"{op}: {name} must be a number, got {value!r}")
         value = float(value)
     if value != value:

@@ -93,7 +93,7 @@ def _describe(
 
 
 DETECT = Operator("detect", ("boxes", "scores", "objectness", "priors", "variances"), _describe)
-_NO_VARIANCE = (1.0, 1.0, 1.0, 1.0)
+_NO_VARIANCE: tuple[float, ...] = (1.0, 1.0, 1.0, 1.0)
 _NOT_QUANTIZED = (None,) * len(DETECT.inputs)
 
 

@@ -89,7 +89,7 @@ def _parse(
     label_shift: int = 0,
 ) -> tuple[Settings, tuple[Any, ...]]:
     floors: list[int] = []
-    if only_classes is not None or isinstance(score_threshold, tuple | list) or getattr(score_threshold, "ndim", 0):
+    if only_classes is not None or isinstance(score_threshold, tuple | list) or getattr(score_threshold, "ndim", None):
         floors = _class_floors(op, classes() - label_shift, score_threshold, only_classes, inclusive)
         floors = [NOTHING_PASSES] * label_shift + floors
         lowest = min(floors, default=NOTHING_PASSES)

@@ -24,7 +24,7 @@ class Step(NamedTuple):
     offset: int  # In bytes, like every stride in x.
     dims: tuple[Dim, ...]  # (size, stride in x, stride in the indices), innermost first.
     unit: int
-    count: int  # Positions; at most this many, if a size is a Scalar.
+    positions: int  # At most this many, if a size is a Scalar.
     axis_stride: int
     bound: int | Scalar
 
@@ -41,7 +41,7 @@ class Gather:
     check: tuple[tuple[Dim, ...], int, int | Scalar] | None = None
 
     def tuning_class(self) -> tuple[Any, ...]:
-        steps = [(step.unit.bit_length(), step.count.bit_length(), step.dims[0][2] != 0) for step in self.steps]
+        steps = [(step.unit.bit_length(), step.positions.bit_length(), step.dims[0][2] != 0) for step in self.steps]
         return self.indices is None, *steps
 
 
@@ -64,7 +64,7 @@ def make_step(
 
 
 def indexed_gather(x: Spec, indices: Spec, mode: int, steps: list[Step], check: Any = None) -> Gather:
-    steps = steps if all(step.count and step.unit for step in steps) else []
+    steps = steps if all(step.positions and step.unit for step in steps) else []
     return Gather(Ref(0, int8), x.alignment, Ref(1, indices.element.integer), mode, steps, Ref(2, int8), check)
 
 
@@ -104,7 +104,7 @@ def step_arrays(problem: Gather, scratch: Scratch) -> Iterator[tuple[Step, Ref, 
     """Each step with the memory that it reads and writes."""
     source = problem.x
     for step in problem.steps:
-        target = problem.output if step is problem.steps[-1] else scratch.take(int8, step.count * step.unit)
+        target = problem.output if step is problem.steps[-1] else scratch.take(int8, step.positions * step.unit)
         yield step, source.advanced(step.offset), target
         source = target
 

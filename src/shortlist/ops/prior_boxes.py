@@ -74,7 +74,7 @@ def prior_boxes(
         raise ValueError(f"{_OP}: min_size must hold at least one size, got {min_size!r}")
     if largest and (not in_pixels or len(largest) != len(smallest) or any(map(float.__le__, largest, smallest))):
         raise ValueError(
-            f"{_OP}: max_size must hold a larger size for each min_size, and needs scale_all_sizes=True, got {max_size!r}"
+            f"{_OP}: max_size needs scale_all_sizes=True and a larger size for each min_size, got {max_size!r}"
         )
     if len(variances) not in (1, 4):
         raise ValueError(f"{_OP}: variance must hold one number or four, got {variance!r}")

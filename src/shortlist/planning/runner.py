@@ -115,7 +115,7 @@ class _Destinations:
             self._input_extents = [
                 (position, operand.library, *operand.spec.byte_extent)
                 for position, operand in enumerate(self._inputs)
-                if operand and operand.spec.size
+                if operand and operand.library and operand.spec.size
             ]
         taken = []
         for position, library, start, end in self._input_extents:
@@ -141,7 +141,7 @@ class _Destinations:
         operand = operand_of(signature(array), name, "out")
         if not isinstance(operand, Operand) or type(operand.library) is not type(self._home):
             raise TypeError(
-                f"{name}: out must be a plain {self._home.kind} like the input, with no gradient, got {type(array).__name__}"
+                f"{name}: out must be a plain {self._home.kind} with no gradient, got {type(array).__name__}"
             )
         spec = operand.spec
         if spec.dtype != expected.dtype:

@@ -113,6 +113,7 @@ def split_arguments(owner: Any, arguments: tuple[Any, ...], leaves: list[tuple[A
     What is passed at run time is appended to `leaves` as (kind, value).
     """
     parameters = []
+    detail: Any
     for (name, kind), value in zip(_annotations(owner)[-len(arguments) :], arguments, strict=True):
         if isinstance(kind, type):
             detail = split_arguments(kind, value, leaves)

@@ -26,7 +26,7 @@ def weighted(score: Value, weight: Value, ROLE: str | None) -> Value:
 def may_pass(
     peak: Value, top: Value, total: Value, weight: Value, lowest: Value, ROLE: str | None, ACTIVATION: str | None
 ) -> Value:
-    """False only if no logit up to `peak` reaches the key `lowest`. A softmax `total` not yet known may be given as 1."""
+    """False only if no logit up to `peak` reaches the key `lowest`. An unknown softmax `total` may be given as 1."""
     ceiling = activate(peak, top, total, ACTIVATION)
     if ACTIVATION:
         ceiling = ceiling * 1.00001 + 1e-37  # Rounding keeps exp from being quite monotonic.

@@ -1,7 +1,8 @@
-"""argmax and top-k on the CPU along an axis that is not innermost.
+"""argmax and top-k on the CPU along an axis that is not innermost, or is very short.
 
 Lanes run across neighbouring rows, so memory is read in order and nothing is transposed. Each lane inserts into its own
-sorted list of K, which stays in registers for a band of positions and in the workspace between bands.
+sorted list of K, which stays in registers for a band of positions and in the workspace between bands. If the rows
+do not lie side by side, each band is first copied so that they do.
 """
 
 from ...language import Const, Pointer, Value, int32, int64, kernel, routine, rule, select
@@ -24,11 +25,12 @@ from ..vectors import (
     prefetch,
     store,
 )
-from .rows import CHUNK, Rows, piece_of, schedule_selection, store_winner
+from .rows import CHUNK, Rows, copy_strided, piece_of, schedule_selection, store_winner
 from .work import share_of
 
 _BAND = 8  # More streams than this, a power of two apart, would evict each other from the cache.
 _MAX_K = 32
+_STAGED_COLUMNS = 256
 _AHEAD_VECTORS = 6
 
 
@@ -75,7 +77,7 @@ def _store_slot(
         elements, unknown = _known_elements(load(keys, column, 16), rows)
         if step != 1 or column + 16 > count or winners.index_bytes == 2 or (winners.has_values != 0 and unknown != 0):
             for one in range(column, min(column + 16, count)):
-                store_winner(rows, winners, at + one * step, base + one, start + indices[one])
+                store_winner(rows, winners, at + one * step, base + one * rows.dims[1], start + indices[one])
             continue
         wide = int64(load(indices, column, 16)) + start
         if winners.index_bytes == 8:
@@ -92,11 +94,13 @@ def _store_slot(
 def insert_down_columns(
     task: int64, workspace: Pointer, rows: Rows, winners: Winners, k: int64, width: int64, K: Const, LAST_TIE: Const
 ) -> None:
-    lanes, slots, x = lanes_of(rows.x), int64(K), rows.x
+    lanes, slots, spacing = lanes_of(rows.x), int64(K), rows.dims[1]
     pitch = width + CHUNK  # Lists a power of two apart would fall in one cache set.
     offsets = pointer_as(workspace, int64)
     indices = pointer_as(advanced(offsets, _BAND), int32)
-    keys = pointer_like(advanced(indices, slots * pitch), x)
+    keys = pointer_like(advanced(indices, slots * pitch), rows.x)
+    staging = advanced(keys, slots * pitch)
+    x, end = (rows.x, rows.end) if spacing == 1 else (staging, _BAND * pitch)
     first, last = share_of(task, rows.tasks, rows.count * rows.pieces)
     for unit in range(first, last):
         tile, start, stop, piece_at = piece_of(rows, unit)
@@ -104,16 +108,19 @@ def insert_down_columns(
         base, at = locate(outer * rows.dims[0] + across * width, rows.dims)
         columns = min(width, rows.dims[0] - across * width)
         for band in range(0, stop - start, _BAND):
-            depth, furthest = min(_BAND, stop - start - band), base
+            depth, furthest = min(_BAND, stop - start - band), 0
             for step in range(depth):
                 offsets[step] = base + locate(start + band + step, rows.along)[0]
+                if spacing != 1:
+                    copy_strided(advanced(staging, step * pitch), advanced(rows.x, offsets[step]), spacing, columns)
+                    offsets[step] = step * pitch
                 furthest = max(furthest, offsets[step])
             for column in range(0, columns, lanes):
                 lists = _read_lists(keys, indices, column, pitch, K)
-                careful = depth if furthest + column + lanes > rows.end else min(max(slots - band, 0), depth)
+                careful = depth if furthest + column + lanes > end else min(max(slots - band, 0), depth)
                 for step in range(careful):
                     source = offsets[step] + column
-                    found = load(x, source) if source + lanes <= rows.end else load_first(x, source, rows.end - source)
+                    found = load(x, source) if source + lanes <= end else load_first(x, source, end - source)
                     prefetch(x, source + _AHEAD_VECTORS * lanes)
                     lists = _inserted(lists, order_key(found, rows.order), band + step, LAST_TIE, True)
                 for step in range(careful, depth):
@@ -137,24 +144,33 @@ def insert_down_columns(
 @register(BestK, "cpu", list_bytes=(16 << 10, 256 << 10))
 def columns(problem: Selection, device: Device, list_bytes: int = 96 << 10) -> Schedule | Refusal:
     itemsize, k, lanes = problem.dtype.itemsize, problem.k, VECTOR_BYTES // problem.dtype.itemsize
-    if problem.columns < 2:
-        return Refusal("neighbouring rows do not lie side by side in memory")
+    count, spacing, _ = problem.rows[0]
+    if count < 2:
+        return Refusal("there is only one row")
     if k > _MAX_K:
         return Refusal(f"insertion is for k up to {_MAX_K}, not {k}")
     slots = k if k <= 4 else power_of_two_from(k)
-    across = ceil_div(problem.columns, max(lanes, list_bytes // (slots * (itemsize + 4))))
-    planes = problem.row_count // problem.columns
+    widest = list_bytes // (slots * (itemsize + 4)) if spacing == 1 else _STAGED_COLUMNS
+    across, planes = ceil_div(count, max(lanes, widest)), problem.row_count // count
     if problem.n < 64 * k and planes * across < 4 * device.units:
-        across = min(ceil_div(4 * device.units, planes), ceil_div(problem.columns, 16 * lanes))  # Too short to cut up.
-    width = round_up(ceil_div(problem.columns, across), lanes)
-    drawback = ""
-    if problem.rows_are_contiguous and problem.n > 1:
-        drawback = "each row is contiguous too"
-    elif problem.columns < min(k, lanes):
-        drawback = "most lanes would be idle"
-    workspace = 8 * _BAND + slots * (width + CHUNK) * (itemsize + 4)
-    tiles, effort = planes * ceil_div(problem.columns, width), slots * ceil_div(width, problem.columns)
+        across = max(across, min(ceil_div(4 * device.units, planes), count // (16 * lanes)))  # Too short to cut up.
+    width = round_up(ceil_div(count, across), lanes)
+    workspace = 8 * _BAND + (width + CHUNK) * (slots * (itemsize + 4) + _BAND * itemsize * (spacing != 1))
+    tiles, effort = planes * ceil_div(count, width), slots * ceil_div(width, count) * (1 if spacing == 1 else 8)
     arguments = k, width, slots, problem.last_tie
     return schedule_selection(
-        problem, device, insert_down_columns, tiles, workspace, *arguments, effort=effort, drawback=drawback
+        problem, device, insert_down_columns, tiles, workspace, *arguments, effort=effort, drawback=_drawback(problem)
     )
+
+
+def _drawback(problem: Selection) -> str:
+    count, spacing, _ = problem.rows[0]
+    lanes = VECTOR_BYTES // problem.dtype.itemsize
+    if count < min(lanes, max(problem.k, 6)) and problem.n > 8:
+        return "most lanes would be idle"
+    # What a row costs the other kernel before its first element, in elements copied.
+    overhead = 48 if isinstance(problem, BestK) else 12
+    is_across = abs(spacing) < min(abs(stride) for _, stride, _ in problem.along)
+    if not is_across and problem.n * (1 + problem.k / lanes) > overhead * (1 if problem.rows_are_contiguous else 3):
+        return "the rows are long enough to be read along their length"
+    return ""

@@ -65,7 +65,7 @@ def suppress_candidates(
     found: Found,
     report: Pointer,
 ) -> None:
-    """One task for each image. It orders only as many candidates as it needs, decodes only those, and stops when full."""
+    """A task for each image. It orders and decodes only as many candidates as it needs, and stops when full."""
     seen_in, found_in = pointer_as(workspace, int32), advanced(pointer_as(workspace, int32), classes)
     for label in range(2 * classes):
         seen_in[label] = 0

@@ -240,7 +240,7 @@ def reverse_runs(
 
 
 def _cost(step: Step) -> int:
-    return step.count * (2 * step.unit + 32)
+    return step.positions * (2 * step.unit + 32)
 
 
 @register(Gather, "cpu")
@@ -253,7 +253,7 @@ def reverse(problem: Gather, device: Device) -> Schedule | Refusal:
         return Refusal(f"the innermost axis is not a reversed run of items of up to {_MAX_RUN} bytes")
     if len(dims) > 1 and dims[1][1] == size * step.unit <= _MAX_RUN:
         dims, run = dims[1:], size * step.unit  # Such as the channels of an image: each run is reversed in place.
-    runs = step.count * step.unit // run
+    runs = step.positions * step.unit // run
     tasks = task_count(device, 2 * runs * run, runs)
     x = problem.x.advanced(step.offset + step.unit - run)
     arguments = x, flat_table(dims), problem.output, tasks, step.unit, run, dims[0][1] < 0
@@ -272,8 +272,8 @@ def _row_rank(step: Step) -> int:
 
 
 def _gather_launch(problem: Gather, device: Device, step: Step, source: Ref, target: Ref) -> Launch:
-    tasks = task_count(device, _cost(step), step.count * ceil_div(step.unit, _PIECE_BYTES))
-    tile = max(1, min(_TILE, step.count // (4 * tasks) if tasks > 1 else step.count))
+    tasks = task_count(device, _cost(step), step.positions * ceil_div(step.unit, _PIECE_BYTES))
+    tile = max(1, min(_TILE, step.positions // (4 * tasks) if tasks > 1 else step.positions))
     arguments = walk_of(problem, step, source), _row_rank(step), target, step.unit, tile, tasks, REPORT
     return Launch(gather_units, arguments, tasks, workspace_bytes=8 * tile + VECTOR_BYTES)
 

@@ -33,14 +33,22 @@ class Rows(NamedTuple):
 
 
 @routine
+def copy_strided(target: Pointer, source: Pointer, stride: int64, count: int64) -> None:
+    fours = count & -4
+    for first in range(0, fours, 4):
+        for at in range(first, first + 4):
+            target[at] = source[at * stride]
+    for at in range(fours, count):
+        target[at] = source[at * stride]
+
+
+@routine
 def _stage(rows: Rows, base: int64, start: int64, count: int64, staging: Pointer) -> None:
-    done = 0
+    done, size, stride = 0, rows.along[0], rows.along[1]
     while done < count:
         source = advanced(rows.x, base + locate(start + done, rows.along)[0])
-        stride = rows.along[1]
-        run = min(count - done, rows.along[0] - divide(start + done, rows.along[0])[1])
-        for at in range(run):
-            staging[done + at] = source[at * stride]
+        run = min(count - done, size - divide(start + done, size)[1]) if length(rows.along) > 3 else count
+        copy_strided(advanced(staging, done), source, stride, run)
         done += run
 
 

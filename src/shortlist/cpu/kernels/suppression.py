@@ -149,7 +149,8 @@ def _reach_for(threshold: Value, eta: Value) -> int64:
 @rule
 def _cells_in_reach(kept: Kept, box: Box) -> tuple[Value, ...]:
     """The first and last column and row to look in, and whether rounding is small enough to trust them."""
-    ratio, ends = bitcast(kept.state[_REACH], float64), []
+    ratio = bitcast(kept.state[_REACH], float64)
+    ends: list[Value] = []
     for axis, (low, high) in enumerate(((box.x1, box.x2), (box.y1, box.y2))):
         centre = _centre(low, high)
         reach = (float64(high) - float64(low)) * ratio + maximum(centre, -centre) * 1e-15

@@ -90,7 +90,7 @@ def suppress_candidates(
     ITEMS: Const,
     HAS_QUOTAS: Const,
 ) -> None:
-    """A group for each image. It orders only as many candidates as it needs, decodes only those, and stops when full."""
+    """A group for each image. It orders and decodes only as many candidates as it needs, and stops when full."""
     GROUP, image, lane = group_size(), group_id(), local_id()
     sorter, stage = make_sorter(uint64, ITEMS), make_stage(float32, int32)
     kept = Boxes(advanced(all_kept.corners, 4 * image * kept_pitch), advanced(all_kept.labels, image * kept_pitch))

@@ -6,7 +6,7 @@ from ...language import (
     Const,
     Pointer,
     Table,
-    Value,
+    Values,
     int32,
     int64,
     integer_type,
@@ -39,7 +39,7 @@ def check_indices(indices: Pointer, dims: Table, bound: int64, report: Pointer) 
 
 
 @routine
-def _read_vector(walk: Walk, position: int64, total: int64, ITEMS: int, INDEXED: bool) -> tuple[Value, ...]:
+def _read_vector(walk: Walk, position: int64, total: int64, ITEMS: int, INDEXED: bool) -> Values:
     """The words at ITEMS positions in a row. Only the first is located by division; the rest step like an odometer."""
     dims, RANK = walk.dims, length(walk.dims) // 3
     counters = [position for _ in unrolled(RANK)]
@@ -92,7 +92,7 @@ def _gather_launch(problem: Gather, device: Device, vectors: int, step: Step, so
     word = integer_type(size, signed=False)
     if step.unit > size:
         step = step._replace(dims=((step.unit // size, size, 0), *step.dims))
-    total = ceil_div(step.count * step.unit, WIDEST_LOAD)
+    total = ceil_div(step.positions * step.unit, WIDEST_LOAD)
     vectors = vectors or (2 if size >= 4 else 1)
     group = min(device.max_group_size, 128)
     arguments = walk_of(problem, step, source.cast(word)), target.cast(word), REPORT, problem.check is not None

@@ -4,6 +4,7 @@ from ...language import (
     Const,
     Pointer,
     Value,
+    Values,
     int32,
     int64,
     integer_type,
@@ -39,13 +40,13 @@ TILE_BYTES = 16 << 10
 
 
 @routine
-def _insert(best: tuple[Value, ...], rank: Value) -> None:
+def _insert(best: Values, rank: Value) -> None:
     for slot in unrolled(len(best)):
         best[slot], rank = maximum(best[slot], rank), minimum(best[slot], rank)
 
 
 @routine
-def _drop_first(best: tuple[Value, ...]) -> None:
+def _drop_first(best: Values) -> None:
     for slot in unrolled(len(best) - 1):
         best[slot] = best[slot + 1]
 
@@ -56,14 +57,14 @@ def _column_word(rows: Rows, COLUMNS: int) -> Value:
 
 
 @rule
-def _column_keys(rows: Rows, loaded: Value, COLUMNS: int) -> tuple[Value, ...]:
+def _column_keys(rows: Rows, loaded: Value, COLUMNS: int) -> Values:
     if COLUMNS == 1:
         return (key_of(rows.x.type(loaded), rows.order),)
     return keys_in(words_of(loaded), rows.x.type, rows.order)[:COLUMNS]
 
 
 @routine
-def _store_columns(rows: Rows, winners: Winners, base: int64, at: int64, ranks: tuple[Value, ...]) -> None:
+def _store_columns(rows: Rows, winners: Winners, base: int64, at: int64, ranks: Values) -> None:
     """The winners of neighbouring rows, in whole vectors where the outputs allow it."""
     COLUMNS, step = len(ranks), rows.dims[2]
     found = [winner_of(rows, base + column, ranks[column], winners.has_values != 0) for column in unrolled(COLUMNS)]

@@ -7,6 +7,7 @@ from ...language import (
     Pointer,
     Table,
     Value,
+    Values,
     int32,
     int64,
     integer_type,
@@ -79,8 +80,8 @@ def _shifted_in(low: uint64, high: uint64, element: Value) -> tuple[uint64, uint
 
 
 @routine
-def load_vector(line: Line, first: Value) -> tuple[Value, ...]:
-    """Four words from index `first` on. Places outside the row repeat its nearest element; a vector past it is zeros."""
+def load_vector(line: Line, first: Value) -> Values:
+    """Four words from index `first` on. Places outside the row repeat its nearest element; past its end, zeros."""
     words = [uint32(0) for _ in unrolled(4)]
     if line.CONTIGUOUS and (first >= 0) & (first <= line.n - per_vector(line)):
         words = words_of(pointer_as(advanced(line.x, first), uint128)[0])

@@ -58,7 +58,9 @@ def _sort_sample(sorter: Sorter, count: int32, shift: int32, is_whole: Value) ->
         # A partial sample ends in a zero, so that every rank has a bucket.
         sample = splitters.type(0)
         if lane < select(is_whole, count, size - 1):
-            sample = sorter.ranks[select(is_whole, lane, (lane + 1) * count >> shift)]
+            # The jitter keeps a list with a period of its own from giving a lopsided sample.
+            jitter = (lane * 157 & 255) * (count >> shift) >> 8
+            sample = sorter.ranks[select(is_whole, lane, (lane * count >> shift) + jitter)]
         splitters[lane], sorter.tallies[lane] = sample, 0
         if lane < _BLOCK + 2:
             sorter.totals[lane] = 0

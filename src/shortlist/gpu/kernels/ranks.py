@@ -11,6 +11,7 @@ from ...language import (
     ScalarType,
     Table,
     Value,
+    Values,
     int32,
     int64,
     integer_type,
@@ -73,7 +74,7 @@ def key_of(element: Value, order: Order) -> Value:
 
 
 @rule
-def elements_in(words: tuple[Value, ...], ELEMENT: Value, exact: bool = True) -> tuple[Value, ...]:
+def elements_in(words: Values, ELEMENT: Value, exact: bool = True) -> Values:
     """The elements packed in uint32 words, each in the top of a key. Unless `exact`, the bits below are left dirty."""
     if ELEMENT.bytes == 8:
         return tuple(int64(from_words(words[at : at + 2])) for at in range(0, len(words), 2))
@@ -82,24 +83,24 @@ def elements_in(words: tuple[Value, ...], ELEMENT: Value, exact: bool = True) ->
 
 
 @rule
-def keys_in(words: tuple[Value, ...], ELEMENT: Value, order: Order) -> tuple[Value, ...]:
+def keys_in(words: Values, ELEMENT: Value, order: Order) -> Values:
     return tuple(order_key(element, order) for element in elements_in(words, ELEMENT))
 
 
 @rule
-def highest(values: tuple[Value, ...]) -> Value:
+def highest(values: Values) -> Value:
     half = len(values) // 2
     return maximum(highest(values[:half]), highest(values[half:])) if half else values[0]
 
 
 @rule
-def _least(values: tuple[Value, ...]) -> Value:
+def _least(values: Values) -> Value:
     half = len(values) // 2
     return minimum(_least(values[:half]), _least(values[half:])) if half else values[0]
 
 
 @routine
-def peak_in(words: tuple[Value, ...], ELEMENT: Value, order: Order) -> Value:
+def peak_in(words: Values, ELEMENT: Value, order: Order) -> Value:
     """The best key in a vector. Narrow elements come too fast to key each one, so their raw bits are compared."""
     if ELEMENT.bytes >= 4:
         return highest(keys_in(words, ELEMENT, order))

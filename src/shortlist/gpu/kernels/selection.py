@@ -156,10 +156,8 @@ def registers(problem: BestK, device: Device, team: int = 0) -> Schedule | Refus
 
 def _collector_shape(problem: BestK, device: Device, rows: Rows, group: int) -> tuple[int, int]:
     """The group size and the ranks for each work-item. A rank shares local memory with half a chunk number."""
-    group = _group(
-        device,
-        group or (_GROUP if problem.k <= 128 or problem.row_count > 4 * device.units and problem.k <= 512 else 1024),
-    )
+    is_crowded = problem.row_count > 4 * device.units
+    group = _group(device, group or (1024 if problem.k > 512 else _GROUP if is_crowded or problem.k <= 32 else 512))
     while rows.RANK is uint128 and group > 512:
         group //= 2
     return group, items_that_fit(device, group, rows.RANK, 2, 4 if 2 * problem.k <= 4 * group else 8)

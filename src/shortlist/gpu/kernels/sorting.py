@@ -38,7 +38,7 @@ def sort_tiles(rows: Rows, winners: Winners, k: int64, tiles: int64, runs: Point
 def merge_runs(
     rows: Rows, winners: Winners, k: int64, span: int64, count: int64, runs: Pointer, merged: Pointer
 ) -> None:
-    """A row has `count` sorted runs, each the best k of `span` elements. Each rank finds its place among WAYS of them."""
+    """A row has `count` sorted runs, each the best k of `span` elements. A rank finds its place among WAYS runs."""
     pitch = min(k, span)
     run_of_all, at = divide(global_id(), pitch)
     row, run = divide(run_of_all, count)

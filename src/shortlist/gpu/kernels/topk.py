@@ -6,6 +6,7 @@ from ...language import (
     Const,
     Pointer,
     Value,
+    Values,
     boolean,
     int32,
     int64,
@@ -31,7 +32,7 @@ PEAK_LOADS = 4
 
 
 @routine
-def _ranks_of_vector(line: Line, first: Value, words: tuple[Value, ...], RANK: Value) -> tuple[Value, ...]:
+def _ranks_of_vector(line: Line, first: Value, words: Values, RANK: Value) -> Values:
     keys, places = keys_in(words, line.x.type, line.order), inside(line, first)
     ranks = [make_rank(keys[item], first + item, RANK) for item in unrolled(len(keys))]
     if places != (1 << len(keys)) - 1:
@@ -40,15 +41,15 @@ def _ranks_of_vector(line: Line, first: Value, words: tuple[Value, ...], RANK: V
 
 
 @rule
-def _best_below(ranks: tuple[Value, ...], ceiling: Value) -> Value:
+def _best_below(ranks: Values, ceiling: Value) -> Value:
     if ceiling.type is uint32:
         # Subtraction wraps what is below the ceiling above all the rest, which saves a comparison for each.
-        return select(ceiling != 0, highest(tuple(rank - ceiling for rank in ranks + (uint32(0),))) + ceiling, 0)
+        return select(ceiling != 0, highest(tuple(rank - ceiling for rank in (*ranks, uint32(0)))) + ceiling, 0)
     return highest(tuple(select(rank < ceiling, rank, 0) for rank in ranks))
 
 
 @rule
-def _joined(vectors: tuple[tuple[Value, ...], ...]) -> tuple[Value, ...]:
+def _joined(vectors: Values) -> Values:
     return sum(vectors, ())
 
 
@@ -129,7 +130,7 @@ def _fetch(source: _Chosen, step: Value) -> tuple[Value, Value]:
 
 
 @routine
-def _ranks_in(source: _Chosen, fetched: tuple[Value, Value]) -> tuple[Value, ...]:
+def _ranks_in(source: _Chosen, fetched: tuple[Value, Value]) -> Values:
     return _ranks_of_vector(source.line, fetched[0], fetched[1], source.RANK)
 
 
