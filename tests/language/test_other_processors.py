@@ -34,7 +34,7 @@ def test_kernels_built_for_avx2_give_the_same_results():
 def use_the_vector_layer(memory, count):
     vectors.prefetch(memory, count)
     whole, edge = vectors.load(memory, count), vectors.load_first(memory, 0, count)
-    mixed = vectors.reversed_units(whole, 3) + vectors.lane_numbers(edge) + vectors.spread(memory[1], edge)
+    mixed = whole.shuffled([*range(whole.lanes)][::-1]) + vectors.lane_numbers(edge) + vectors.spread(memory[1], edge)
     vectors.store(memory, 0, mixed)
     bits = vectors.bits_of((mixed > edge) & vectors.first_lanes(edge, count))
     places = vectors.first_bit(bits) + vectors.last_bit(bits) + vectors.count_bits(bits)

@@ -142,4 +142,10 @@ def bind(schedule: Schedule, arrays: int, scalar_format: str, library: Any) -> C
         cl.enqueue_copy(queue, report, places[SCRATCH][0], wait_for=events)
         return int(report[0])
 
-    return launch
+    def launch_or_explain(*words: Any) -> int:
+        try:
+            return launch(*words)
+        except cl.MemoryError as error:  # Some drivers allocate a buffer only when a kernel first uses it.
+            raise MemoryError(f"shortlist: {device.model} has too little memory for this call") from error
+
+    return launch_or_explain

@@ -38,6 +38,19 @@ def barrier() -> None:
 
 
 @rule
+def worth_doing(is_needed: Value) -> Value:
+    """For an `if` around barriers, whose body does nothing unless `is_needed`. The whole group must agree on it.
+
+    Where such a branch is not safe, this is always true.
+    """
+    if not writer().dialect.branches_around_barriers:
+        return True
+    condition = writer().value(f"{is_needed}", is_needed.type)
+    condition.may_guard_barriers = True
+    return condition
+
+
+@rule
 def local_array(ELEMENT: Value, COUNT: int) -> Pointer:
     return writer().local_array(ELEMENT, COUNT)
 

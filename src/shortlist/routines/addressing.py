@@ -34,7 +34,7 @@ def count_positions(dims: Table) -> int64:
     return count
 
 
-@routine
+@inlined
 def resolve_index(index: Value, bound: int64, mode: int32) -> int64:
     """A position inside the axis for any index, so that a gather never reads out of bounds."""
     position = clipped(index, bound)
@@ -77,7 +77,7 @@ class Walk(NamedTuple):
     mode: int32
 
 
-@routine
+@inlined
 def shift_for(walk: Walk, at: int64) -> int64:
     """How far along x the index at offset `at` leads, or NOWHERE if its place is to be filled with zeros."""
     index = walk.indices[at]

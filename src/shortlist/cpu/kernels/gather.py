@@ -14,6 +14,7 @@ from ...language import (
     length,
     routine,
     rule,
+    uint32,
     uint64,
 )
 from ...ops.gather import Gather, Step, step_arrays, walk_of
@@ -21,8 +22,8 @@ from ...planning.devices import Device
 from ...planning.registry import register
 from ...planning.schedule import REPORT, Launch, Ref, Refusal, Schedule, Scratch, ceil_div, flat_table
 from ...routines.addressing import NOWHERE, Walk, count_positions, locate, pointer_as, shift_for
-from ...rules.indices import ZERO, divide, in_range
-from ..vectors import VECTOR_BYTES, advanced, load, prefetch, store
+from ...rules.indices import CLIP, ZERO, clipped, divide, in_range
+from ..vectors import VECTOR_BYTES, advanced, lane_numbers, lanes_of, load, load_beside, prefetch, spread, store
 from .ranking import key_range
 from .work import share_of, task_count
 
@@ -108,30 +109,40 @@ def _copy_units(target: Pointer, source: Pointer, offsets: Pointer, count: int64
         _copy(advanced(target, at * unit), advanced(source, offsets[at]), size)
 
 
+@rule
+def _offsets_in_plane(
+    steps: Value, base: int64, size: int64, reciprocal: int64, stride: int64, run_stride: int64
+) -> Value:
+    """Of the positions `steps` after the start of a run. The reciprocal is exact for a tile of short runs."""
+    runs = int64(uint64(uint32(steps)) * uint64(uint32(reciprocal)) >> 31)
+    return base + steps * stride + runs * (run_stride - size * stride)
+
+
 @routine
 def _resolve(walk: Walk, first: int64, count: int64, index_base: int64, offsets: Pointer) -> None:
-    """The offsets of `count` positions. Only the start of a plane is located by division, since runs may be short."""
-    dims, axis_stride, bound, done = walk.dims, walk.axis_stride, uint64(walk.bound), 0
+    """The offsets of `count` positions, a vector at a time. Short runs are taken a plane of them at once."""
+    dims, lanes, done = walk.dims, lanes_of(offsets), 0
     size, stride, index_stride = dims[0], dims[1], dims[2]
-    runs, run_stride, run_index_stride = (dims[3], dims[4], dims[5]) if length(dims) > 3 else (1, 0, 0)
+    runs, run_stride, reciprocal = 1, 0, 0
+    if length(dims) > 3 and size < _SHORT_ROW and dims[5] == size * index_stride:
+        runs, run_stride, reciprocal = dims[3], dims[4], (1 << 31) // size + 1
+    numbers = lane_numbers(spread(size, offsets))
     while done < count:
         run, skipped = divide(first + done, size)
         base, index_at = locate(first + done - skipped, dims)
-        for _ in range(divide(run, runs)[1], runs):
-            stop = min(size, skipped + count - done)
-            row, indices = advanced(offsets, done - skipped), advanced(walk.indices, index_base + index_at)
-            for at in range(skipped, stop):
-                row[at] = base + at * stride
-                if walk.has_indices != 0:
-                    index = int64(indices[at * index_stride])
-                    is_plain = uint64(index) < bound
-                    row[at] += (
-                        index * axis_stride if is_plain else shift_for(walk, index_base + index_at + at * index_stride)
-                    )
-            done, skipped = done + stop - skipped, 0
-            base, index_at = base + run_stride, index_at + run_index_stride
-            if done == count:
-                break
+        stop = min((runs - divide(run, runs)[1]) * size, skipped + count - done)
+        plane, index_at = advanced(offsets, done - skipped), index_base + index_at
+        # A store may spill past the plane; the next one overwrites that.
+        is_plain = walk.has_indices != 0 and index_stride == 1 and walk.mode == CLIP
+        whole = skipped + (stop - skipped & -lanes) if is_plain else skipped
+        for at in range(skipped, stop, lanes):
+            places = _offsets_in_plane(numbers + at, base, size, reciprocal, stride, run_stride)
+            if at < whole:
+                places += clipped(load_beside(walk.indices, index_at + at, places), walk.bound) * walk.axis_stride
+            store(plane, at, places)
+        for at in range(whole, stop if walk.has_indices != 0 else whole):
+            plane[at] += shift_for(walk, index_at + at * index_stride)
+        done += stop - skipped
 
 
 @kernel

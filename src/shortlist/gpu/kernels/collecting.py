@@ -2,7 +2,21 @@
 
 from typing import NamedTuple
 
-from ...language import Pointer, Value, boolean, int32, like, maximum, routine, rule, select, uint32, uint64, unrolled
+from ...language import (
+    Pointer,
+    Value,
+    Values,
+    boolean,
+    int32,
+    like,
+    maximum,
+    routine,
+    rule,
+    select,
+    uint32,
+    uint64,
+    unrolled,
+)
 from ..primitives import (
     atomic_add,
     barrier,
@@ -24,6 +38,7 @@ class Reader(NamedTuple):
     """The routines that read a list, a step of a few ranks at a time. Each takes the list's description first."""
 
     fetch: Value  # (step): the position of the step's first rank, and what was loaded.
+    blank: Value  # (): zeros in the form of that.
     ranks_in: Value  # (fetched): its ranks, with zeros where there is none.
     hits_in: Value  # (fetched, bound): a bit for each rank that reaches the bound; a few more do no harm.
     rank_at: Value  # (position)
@@ -35,13 +50,23 @@ def _halvings(COUNT: int) -> tuple[int, ...]:
 
 
 @routine
+def _fetch_some(reader: Reader, source: Value, step: Value, steps: Value) -> Values:
+    """All of a work-item's next loads start before any is used."""
+    fetched = [reader.blank(source) for _ in unrolled(_LOADS)]
+    for load in unrolled(_LOADS):
+        if step + load * group_size() < steps:
+            fetched[load] = reader.fetch(source, step + load * group_size())
+    return fetched
+
+
+@routine
 def _survey(sorter: Sorter, reader: Reader, source: Value, steps: Value, k: int32) -> int32:
     """Fill the sorter with delegates, each the highest rank of an interleaved share of the list. Returns how many."""
     GROUP, ITEMS, lane = group_size(), sorter.ITEMS, local_id()
     delegates = [sorter.ranks.type(0) for _ in unrolled(ITEMS)]
     step = like(steps, lane)
     while step < steps:
-        fetched = [reader.fetch(source, min(step + load * GROUP, steps - 1)) for load in unrolled(_LOADS)]
+        fetched = _fetch_some(reader, source, step, steps)
         for load in unrolled(_LOADS):
             if step + load * GROUP < steps:
                 seen = reader.ranks_in(source, fetched[load])
@@ -80,7 +105,7 @@ def _list(
     GROUP = group_size()
     step = like(steps, local_id())
     while step < steps:
-        fetched = [reader.fetch(source, min(step + load * GROUP, steps - 1)) for load in unrolled(_LOADS)]
+        fetched = _fetch_some(reader, source, step, steps)
         hits, count = [uint32(0) for _ in unrolled(_LOADS)], int32(0)
         for load in unrolled(_LOADS):
             if step + load * GROUP < steps:

@@ -41,6 +41,11 @@ def _fetch(source: _Remaining, step: int32) -> tuple[int32, uint64]:
 
 
 @rule
+def _blank(source: _Remaining) -> tuple[int32, uint64]:
+    return int32(0), uint64(0)
+
+
+@rule
 def _ranks_in(source: _Remaining, fetched: tuple[int32, uint64]) -> tuple[uint64]:
     return fetched[1:]
 
@@ -55,7 +60,7 @@ def _rank_at(source: _Remaining, position: int32) -> uint64:
     return source.ranks[position]
 
 
-_READER = Reader(_fetch, _ranks_in, _hits_in, _rank_at)
+_READER = Reader(_fetch, _blank, _ranks_in, _hits_in, _rank_at)
 
 
 @routine

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...language import Const, Pointer, ScalarType, Value, int32, routine, rule, select, uint32, unrolled
 from ...planning.devices import Device
-from ..primitives import atomic_add, barrier, group_size, last_bit, local_array, local_id
+from ..primitives import atomic_add, barrier, group_size, last_bit, local_array, local_id, worth_doing
 
 _MOST_SPLITTERS = 256
 _ALL_PAIRS = 128  # Up to so many ranks, the sample is all of them.
@@ -131,13 +131,37 @@ def _finish_buckets(sorter: Sorter, stop: int32) -> None:
 
 
 @routine
+def _sort_by_buckets(sorter: Sorter, count: int32, buckets: int32, wanted: int32, only_bound: Value) -> Value:
+    GROUP = group_size()
+    held = [sorter.ranks.type(0) for _ in unrolled(sorter.ITEMS)]
+    tickets = [int32(0) for _ in unrolled(sorter.ITEMS)]  # The bucket in the low byte, and above it the turn there.
+    for item in unrolled(sorter.ITEMS):
+        if local_id() + item * GROUP < count:
+            held[item] = sorter.ranks[local_id() + item * GROUP]
+            bucket = _bucket_of(sorter, held[item])
+            tickets[item] = atomic_add(sorter.tallies, bucket, 1) << 8 | bucket
+    barrier()
+    _add_up_buckets(sorter, select(count > 0, buckets, 0), wanted)
+    last, moved = sorter.totals[_BLOCK + 1], select(only_bound, 0, count)
+    bound = sorter.splitters[_swizzled(last)]
+    if worth_doing(moved > 0):
+        for item in unrolled(sorter.ITEMS):
+            if local_id() + item * GROUP < moved:
+                sorter.ranks[sorter.ends[tickets[item] & 255] - 1 - (tickets[item] >> 8)] = held[item]
+        barrier()
+        _finish_buckets(sorter, select(moved > 0, sorter.ends[last], 0))
+        bound = select(moved > 0, sorter.ranks[wanted - 1], bound)
+    return bound
+
+
+@routine
 def sort_ranks(sorter: Sorter, count: int32, wanted: int32, only_bound: Value) -> Value:
     """Put the highest `wanted` of `count` ranks first, in order, and return the last of those.
 
     With `only_bound`, just return a rank that at least `wanted` reach, and few more; only then may there be zeros.
     The caller needs no barrier before or after.
     """
-    GROUP, ROOM = group_size(), _splitter_room()
+    ROOM = _splitter_room()
     wanted, is_whole = max(min(wanted, count), 1), count <= min(_ALL_PAIRS, ROOM)
     size = select(
         is_whole,
@@ -147,22 +171,8 @@ def sort_ranks(sorter: Sorter, count: int32, wanted: int32, only_bound: Value) -
     shift = last_bit(uint32(size))
     barrier()
     _sort_sample(sorter, count, shift, is_whole)
-    # Steps that are not needed get nothing to do, rather than being skipped: see `barrier`.
-    spread = select(is_whole, 0, count)
-    held = [sorter.ranks.type(0) for _ in unrolled(sorter.ITEMS)]
-    tickets = [int32(0) for _ in unrolled(sorter.ITEMS)]  # The bucket in the low byte, and above it the turn there.
-    for item in unrolled(sorter.ITEMS):
-        if local_id() + item * GROUP < spread:
-            held[item] = sorter.ranks[local_id() + item * GROUP]
-            bucket = _bucket_of(sorter, held[item])
-            tickets[item] = atomic_add(sorter.tallies, bucket, 1) << 8 | bucket
-    barrier()
-    _add_up_buckets(sorter, select(is_whole, 0, 1 << shift), wanted)
-    last = select(is_whole, min(wanted, ROOM) - 1, sorter.totals[_BLOCK + 1])
-    spread = select(only_bound, 0, spread)
-    for item in unrolled(sorter.ITEMS):
-        if local_id() + item * GROUP < spread:
-            sorter.ranks[sorter.ends[tickets[item] & 255] - 1 - (tickets[item] >> 8)] = held[item]
-    barrier()
-    _finish_buckets(sorter, select(spread > 0, sorter.ends[last], 0))
-    return select(spread > 0, sorter.ranks[wanted - 1], sorter.splitters[_swizzled(last)])
+    bound = sorter.splitters[_swizzled(min(wanted, ROOM) - 1)]
+    if worth_doing(~is_whole):
+        reached = _sort_by_buckets(sorter, select(is_whole, 0, count), 1 << shift, wanted, only_bound)
+        bound = select(is_whole, bound, reached)
+    return bound

@@ -129,6 +129,11 @@ def _fetch(source: _Chosen, step: Value) -> tuple[Value, Value]:
     return first, load_vector(source.line, first)
 
 
+@rule
+def _blank(source: _Chosen) -> tuple[Value, Value]:
+    return like(source.line.n, 0), (uint32(0),) * 4
+
+
 @routine
 def _ranks_in(source: _Chosen, fetched: tuple[Value, Value]) -> Values:
     return _ranks_of_vector(source.line, fetched[0], fetched[1], source.RANK)
@@ -150,7 +155,7 @@ def _rank_at(source: _Chosen, index: Value) -> Value:
     return make_rank(key_of(element_at(source.line, index), source.line.order), index, source.RANK)
 
 
-_READER = Reader(_fetch, _ranks_in, _hits_in, _rank_at)
+_READER = Reader(_fetch, _blank, _ranks_in, _hits_in, _rank_at)
 
 
 @routine

@@ -8,6 +8,7 @@ class Dialect(NamedTuple):
     entry: str  # The kernel's head, up to its parameters.
     address_spaces: dict[str, str]
     local_array: str
+    branches_around_barriers: bool  # Whether all its compilers can be trusted with that.
     primitives: dict[str, str]  # Formatted with the operands, and with the result's C type as `type`.
 
 
@@ -42,6 +43,7 @@ DEVICE i32 subgroup_sum(i32 value) {
     entry='extern "C" __global__ void __launch_bounds__({group_size}) {name}',
     address_spaces={"global": "", "local": ""},
     local_array="__shared__ __align__(16) {type} {name}[{count}];",
+    branches_around_barriers=True,
     primitives={
         "local_id": "(i32)threadIdx.x",
         "group_id": "(i64)blockIdx.x",
@@ -79,6 +81,7 @@ typedef double f64;
     entry="__kernel __attribute__((reqd_work_group_size({group_size}, 1, 1))) void {name}",
     address_spaces={"global": "__global ", "local": "__local "},
     local_array="__local {type} {name}[{count}] __attribute__((aligned(16)));",
+    branches_around_barriers=False,
     primitives={
         "local_id": "(i32)get_local_id(0)",
         "group_id": "(i64)get_group_id(0)",

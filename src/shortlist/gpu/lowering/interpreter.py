@@ -187,7 +187,7 @@ class _Frame:
         test = self.condition(node.test)
         if not isinstance(test, Expression):
             return self.run(node.body if test else node.orelse)
-        with self.branch(f"if ({test})"):
+        with (self.block if test.may_guard_barriers else self.branch)(f"if ({test})"):
             self.run(node.body)
         if node.orelse:
             with self.branch("else"):

@@ -28,6 +28,8 @@ def writer() -> "Writer":
 
 
 class Expression(Traced):
+    may_guard_barriers = False
+
     def __init__(self, code: str, scalar: ScalarType, assignable: bool = False) -> None:
         self.code, self.type, self.assignable = code, scalar, assignable
 
