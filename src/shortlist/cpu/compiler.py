@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
-from numba.core import compiler, compiler_lock, errors, registry, types
+from numba.core import codegen, compiler, compiler_lock, errors, registry, types
 from numba.core.typing import templates
-from numba.extending import lower_builtin, models, overload, register_jitable, register_model
+from numba.extending import lower_builtin, models, overload, register_model
 
 from .. import language
 from ..language import Const, LanguageError, Pointer, ScalarType, Table, int8, int64
@@ -26,7 +26,6 @@ from .system import pointer_to
 _SCALARS = [value for value in vars(language).values() if isinstance(value, ScalarType) and value.bits <= 64]
 _NUMBA_TYPES = {scalar: getattr(types, scalar.name) for scalar in _SCALARS}
 _OUR_TYPES = {numba_type: scalar for scalar, numba_type in _NUMBA_TYPES.items()}
-_ROUTINE_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 class _Vector(types.Type):
@@ -150,6 +149,46 @@ overload(language.unrolled, inline="always", strict=False)(
 _registered: set[Any] = set()
 
 
+class _LinkOnlyLibrary(codegen.JITCodeLibrary):
+    """A routine is only ever linked into a kernel, so optimising it alone, and making its machine code, is waste."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_specific(self) -> None:
+        pass
+
+
+def _compile(function: Callable[..., Any], kinds: tuple[Any, ...], library: Any, is_inlined: bool) -> Any:
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.error_model, flags.nrt, flags.forceinline = "numpy", False, is_inlined
+    target = registry.cpu_target
+    return compiler.compile_extra(
+        target.typing_context, target.target_context, function, kinds, None, flags, {}, library
+    )
+
+
+def _register_routine(function: Callable[..., Any]) -> None:
+    @functools.cache
+    def compiled(kinds: tuple[Any, ...]) -> Any:
+        library = _LinkOnlyLibrary(registry.cpu_target.target_context.codegen(), function.__name__)
+        return _compile(function, kinds, library, function in INLINED)
+
+    class Template(templates.AbstractTemplate):
+        key = function
+
+        def generic(self, kinds: tuple[Any, ...], keywords: Any) -> Any:
+            return compiled(tuple(map(types.unliteral, kinds))).signature
+
+    @lower_builtin(function, types.VarArg(types.Any))
+    def lower(context: Any, code: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        context.add_linking_libs([compiled(signature.args).library])
+        return context.call_internal_no_propagate(code, compiled(signature.args).fndesc, signature, values)[1]
+
+    templates.infer_global(function, types.Function(Template))
+
+
 def _register_new_functions() -> None:
     for function in (*RULES, *ROUTINES):
         if function not in _registered:
@@ -157,7 +196,7 @@ def _register_new_functions() -> None:
             if function in RULES:
                 _register_traced(function, _ANY_ARGUMENTS)
             else:
-                register_jitable(**_ROUTINE_OPTIONS, forceinline=function in INLINED)(function)
+                _register_routine(function)
     registry.cpu_target.typing_context.refresh()
     registry.cpu_target.target_context.refresh()
 
@@ -192,11 +231,7 @@ def compile_kernel(kernel: Callable[..., Any], parameters: tuple[Parameter, ...]
     with _tracing(code):
         kinds, values = _arguments(entry, parameters)
 
-    flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
-    flags.error_model, flags.nrt = "numpy", False
-    typing = registry.cpu_target.typing_context
-    compiled = compiler.compile_extra(typing, context, kernel, kinds, None, flags, {}, library=library)
+    compiled = _compile(kernel, kinds, library, is_inlined=True)
     _, result = context.call_internal_no_propagate(code, compiled.fndesc, compiled.signature, values)
     code.ret(result if compiled.signature.return_type == types.int64 else llvm_type(int64)(0))
     library.add_ir_module(module)

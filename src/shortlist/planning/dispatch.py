@@ -4,7 +4,7 @@ import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from ..arrays import SIGNATURES, Detour, Operand, operand_of
+from ..arrays import SIGNATURES, Detour, Operand, operand_of, signature
 from .devices import backend_of
 from .operator import Description, Operator, Request
 from .registry import choose
@@ -89,7 +89,7 @@ def _resume(before: Sequence[Any], length: int | None, serial: bool, request: Re
 def call(
     operator: Operator, arrays: tuple[Any, ...], options: tuple[Any, ...], scalars: Any = (), out: Any = None
 ) -> Any:
-    signatures = [SIGNATURES[type(array)](array) for array in arrays]
+    signatures = [None if array is None else SIGNATURES[type(array)](array) for array in arrays]
     try:
         runner = cached_runner(operator, *signatures, *options)
     except TypeError:
@@ -119,7 +119,7 @@ def roomy_runner(operator: Operator, arrays: tuple[Any, ...], options: tuple[Any
     error, with the true shapes.
     """
     try:
-        return _cached_roomy_runner(operator, *[SIGNATURES[type(array)](array) for array in arrays], *options)
+        return _cached_roomy_runner(operator, *map(signature, arrays), *options)
     except (TypeError, ValueError, IndexError):
         return None
 

@@ -1,13 +1,12 @@
 """The kernel registry and the selector."""
 
+import ast
 import functools
 import importlib
 import itertools
-import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from .. import cache
 from .devices import Device, family_of
 from .schedule import Refusal, Schedule
 
@@ -59,8 +58,12 @@ def kernels_for(problem: type, device: str) -> list[Kernel]:
     return _KERNELS[problem, family]
 
 
+def _cache() -> Any:
+    return importlib.import_module("shortlist.cache")  # Its imports would add a third to the package's.
+
+
 def _tuning_key(problem: Problem, device: Device) -> tuple[Any, ...]:
-    digest = cache.source_digest(family_of(device.name))
+    digest = _cache().source_digest(family_of(device.name))
     return digest, device.name.partition(":")[0], device[1:], type(problem), problem.tuning_class()
 
 
@@ -69,14 +72,14 @@ _tuned_here: dict[tuple[Any, ...], tuple[str, dict[str, Any]]] = {}  # Holds eve
 
 @functools.lru_cache(maxsize=1024)
 def _tuned_before(key: tuple[Any, ...]) -> tuple[str, dict[str, Any]] | None:
-    stored = cache.read("tuning", repr(key))
-    return None if stored is None else tuple(json.loads(stored))
+    stored = _cache().read("tuning", repr(key))
+    return None if stored is None else ast.literal_eval(stored.decode())
 
 
 def remember(problem: Problem, device: Device, choice: Choice) -> None:
     key = _tuning_key(problem, device)
     _tuned_here[key] = choice.kernel, choice.variant
-    cache.write("tuning", repr(key), json.dumps(_tuned_here[key]).encode())
+    _cache().write("tuning", repr(key), repr(_tuned_here[key]).encode())
 
 
 def choose(operator: str, problem: Problem, device: Device, forced: str | None = None) -> Choice:

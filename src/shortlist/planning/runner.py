@@ -39,7 +39,7 @@ def make_runner(
     destinations = _Destinations(operator, specs, home, operands)
     may_be_captured = finish is not None and home.device != "cpu"
 
-    def run(inputs: Sequence[Any], scalars: Sequence[Any], out: Any = None, length: int | None = None) -> Any:
+    def run(inputs: Sequence[Any], scalars: Sequence[Any], out: Any = None) -> Any:
         if may_be_captured and home.is_capturing():
             raise ValueError(
                 f"{operator.name}: this call waits for the device, so a CUDA graph cannot capture it; "
@@ -48,10 +48,8 @@ def make_runner(
         if out is not None:
             wanted = destinations.checked(inputs, out)
             outputs = [array if direct else allocators[at](shapes[at]) for at, (array, direct) in enumerate(wanted)]
-        elif length is None:
-            outputs = [*map(call, allocators, shapes)]
         else:
-            outputs = [allocators[0]((length, *shapes[0][1:]))]
+            outputs = [*map(call, allocators, shapes)]
         report = launch(*map(call, readers, inputs), *map(pointer, outputs), *scalars)
         if finish is not None:
             outputs[0] = finish(report, inputs, outputs[0], libraries, scalars)
@@ -62,18 +60,15 @@ def make_runner(
                     outputs[at] = array
         return outputs[0] if result_type is None else tuple.__new__(result_type, outputs)
 
-    if finish is not None or len(operands) > 1 or len(specs) > 2:
-        return run
+    # Most calls have no `out`, and many are tiny, so these two skip the loops above.
+    allocate_first, allocate_last, shape, trailing = allocators[0], allocators[-1], shapes[0], shapes[0][1:]
 
-    # Most calls have one input and no `out`, and many are tiny, so these skip the loops above.
-    allocate_first, allocate_last, shape = allocators[0], allocators[-1], shapes[0]
-
-    def run_to_one(inputs: Sequence[Any], scalars: Sequence[Any], out: Any = None) -> Any:
-        if out is not None:
+    def run_to_one(inputs: Sequence[Any], scalars: Sequence[Any], out: Any = None, length: int | None = None) -> Any:
+        if out is not None or (may_be_captured and home.is_capturing()):
             return run(inputs, scalars, out)
-        output = allocate_first(shape)
-        launch(pointer(inputs[0]), pointer(output), *scalars)
-        return output
+        output = allocate_first(shape if length is None else (length, *trailing))
+        report = launch(*map(call, readers, inputs), pointer(output), *scalars)
+        return output if finish is None else finish(report, inputs, output, libraries, scalars)
 
     def run_to_pair(inputs: Sequence[Any], scalars: Sequence[Any], out: Any = None) -> Any:
         if out is not None:
@@ -82,7 +77,7 @@ def make_runner(
         launch(pointer(inputs[0]), pointer(first), pointer(second), *scalars)
         return tuple.__new__(result_type, pair)  # type: ignore[arg-type]
 
-    return run_to_one if result_type is None else run_to_pair
+    return run_to_one if len(specs) == 1 else run_to_pair if len(specs) == 2 and len(operands) == 1 else run
 
 
 def _may_overlap_itself(spec: Spec) -> bool:

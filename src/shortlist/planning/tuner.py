@@ -1,9 +1,10 @@
 """The tuner: time every kernel that fits, and remember the fastest."""
 
-import statistics
 import time
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from ..arrays import Library, signature
 from .devices import backend_of
@@ -80,4 +81,4 @@ def median_seconds(calls: list[Any], library: Library) -> list[float]:
         for run, times in zip(calls, timings, strict=True):
             if len(times) < 2 or min(times) < _HOPELESS * best:
                 times.append(_seconds(run, library, max(1, int(_SECONDS_PER_TIMING / min(times)))))
-    return [statistics.median(times[1:]) for times in timings]
+    return [float(np.median(times[1:])) for times in timings]

@@ -31,7 +31,7 @@ from .work import share_of
 _BAND = 8  # More streams than this, a power of two apart, would evict each other from the cache.
 _MAX_K = 32
 _STAGED_COLUMNS = 256
-_AHEAD_VECTORS = 6
+_AHEAD_VECTORS = 16
 
 
 @rule
@@ -101,6 +101,8 @@ def insert_down_columns(
     keys = pointer_like(advanced(indices, slots * pitch), rows.x)
     staging = advanced(keys, slots * pitch)
     x, end = (rows.x, rows.end) if spacing == 1 else (staging, _BAND * pitch)
+    # Fetch further along the same run or, where runs are short, the same columns of the next band.
+    ahead = _AHEAD_VECTORS * lanes if width > 4 * _AHEAD_VECTORS * lanes else _BAND * rows.along[1]
     first, last = share_of(task, rows.tasks, rows.count * rows.pieces)
     for unit in range(first, last):
         tile, start, stop, piece_at = piece_of(rows, unit)
@@ -121,10 +123,10 @@ def insert_down_columns(
                 for step in range(careful):
                     source = offsets[step] + column
                     found = load(x, source) if source + lanes <= end else load_first(x, source, end - source)
-                    prefetch(x, source + _AHEAD_VECTORS * lanes)
+                    prefetch(x, source + ahead)
                     lists = _inserted(lists, order_key(found, rows.order), band + step, LAST_TIE, True)
                 for step in range(careful, depth):
-                    prefetch(x, offsets[step] + column + _AHEAD_VECTORS * lanes)
+                    prefetch(x, offsets[step] + column + ahead)
                     found = order_key(load(x, offsets[step] + column), rows.order)
                     # Far down a column, a newcomer seldom enters a long list in any lane.
                     if (
