@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from ..dtypes import dtype_name
 from ..integrations.torch_autograd import run_with_gradient
-from ..spec import WIDEST_LOAD
+from ..spec import WIDEST_LOAD, c_strides
 from .base import Detour, Library, Operand, UnsupportedError, converting, make_operand, refused
 
 
@@ -27,8 +27,16 @@ class Torch(Library):
 
     def allocator(self, dtype: str) -> Callable[[tuple[int, ...]], torch.Tensor]:
         empty, element, device = torch.empty, getattr(torch, dtype), self._device
-        # torch parses sizes given one by one 0.4 microseconds sooner than a tuple of them.
-        return lambda shape: empty(*(shape or ((),)), dtype=element, device=device)
+
+        def allocate(shape: tuple[int, ...]) -> torch.Tensor:
+            # torch parses sizes given one by one 0.4 microseconds sooner than a tuple of them.
+            return empty(*(shape or ((),)), dtype=element, device=device)
+
+        if device.type != "cuda":
+            return allocate
+        # Inductor's allocator takes half as long, but knows only the current device.
+        quick, current, index = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice, device.index  # type: ignore[attr-defined]
+        return lambda shape: quick(shape, _strides_of(shape), element) if current() == index else allocate(shape)
 
     def to_host(self, array: torch.Tensor) -> np.ndarray:
         return (array.float() if array.dtype is torch.bfloat16 else array).numpy(force=True)
@@ -49,6 +57,7 @@ class Torch(Library):
 
 
 _library = functools.cache(Torch)
+_strides_of = functools.lru_cache(maxsize=256)(c_strides)
 _RESOLVE_NEGATION = converting(lambda tensor, home: tensor.resolve_neg(), stage=2)
 _AUTOGRAD = Detour(run_with_gradient, stage=1, convert=lambda tensor, home: tensor.detach())
 _is_grad_enabled = torch.is_grad_enabled

@@ -8,14 +8,17 @@ from .lines import first_index, inside, line_of, load_vector
 from .ranks import Rows, key_type, keys_in, make_rank, peak_in, store_winner
 from .teams import team_max
 
-LOADS = 4  # Vectors that a work-item has in flight.
+_MERGE_LOADS = 4
 
 
 @kernel
-def best_by_team(rows: Rows, winners: Winners, vectors: int64, pieces: int64, partial: Pointer, TEAM: Const) -> None:
+def best_by_team(
+    rows: Rows, winners: Winners, vectors: int64, pieces: int64, partial: Pointer, TEAM: Const, LOADS: Const
+) -> None:
     """TEAM work-items take a row, or one of its interleaved pieces. One coalesced read, whatever the data.
 
-    Only each vector's peak is compared; the winning vector alone is searched for the index.
+    Only each vector's peak is compared; the winning vector alone is searched for the index. A work-item has LOADS
+    vectors in flight.
     """
     ELEMENT = rows.x.type
     row, piece = global_id() // TEAM, int64(0)
@@ -60,8 +63,8 @@ def merge_pieces(rows: Rows, winners: Winners, k: int32, partial: Pointer, count
     previous = rows.RANK(0)
     for slot in range(k):
         best = rows.RANK(0)
-        for at in range(member, count, LOADS * TEAM):
-            for rank in [partial[first + int64(min(at + load * TEAM, count - 1))] for load in unrolled(LOADS)]:
+        for at in range(member, count, _MERGE_LOADS * TEAM):
+            for rank in [partial[first + int64(min(at + load * TEAM, count - 1))] for load in unrolled(_MERGE_LOADS)]:
                 best = maximum(best, select((rank < previous) | (slot == 0), rank, 0))
         previous = team_max(best, TEAM)
         if row < rows.count and member == 0:

@@ -121,7 +121,7 @@ def insert_down_columns(
 
 
 @kernel
-def insert_from_tile(rows: Rows, winners: Winners, k: int32, tile_rows: int32, K: Const) -> None:
+def insert_from_tile(rows: Rows, winners: Winners, k: int32, tile_rows: int32, K: Const, ROTATES: Const) -> None:
     """Rows lie end to end: a group copies a tile of them to local memory in whole vectors, then takes a row each."""
     GROUP, VECTORS = group_size(), TILE_BYTES // WIDEST_LOAD
     tile = local_array(uint128, VECTORS)
@@ -136,10 +136,10 @@ def insert_from_tile(rows: Rows, winners: Winners, k: int32, tile_rows: int32, K
     for row in range(local_id(), count, GROUP):
         elements = advanced(pointer_as(tile, rows.x.type), line.head + row * n)
         best = [rows.RANK(0) for _ in unrolled(K)]
-        # With rows of even length, neighbours start at different places, or they would all hit one memory bank.
-        turn = select(n & 1 == 0, local_id() % n, 0)
+        # If rows are whole pairs of banks apart, neighbours start at different places, or they would share banks.
+        turn = local_id() % n if ROTATES else 0
         for step in range(turn, turn + n):
-            index = select(step >= n, step - n, step)
+            index = select(step >= n, step - n, step) if ROTATES else step
             _insert(best, make_rank(key_of(elements[index], rows.order), index, rows.RANK, rows.last_tie != 0))
         for slot in range(k):
             store_winner(rows, winners, first_row + int64(row), int64(slot), best[0])

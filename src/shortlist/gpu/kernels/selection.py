@@ -19,7 +19,7 @@ from ...planning.schedule import (
 )
 from ...rules.order import KEYS_AS_THEY_ARE
 from ...spec import WIDEST_LOAD
-from .argmax import LOADS, best_by_team, merge_pieces
+from .argmax import best_by_team, merge_pieces
 from .insertion import TILE_BYTES, insert_down_columns, insert_from_tile
 from .lines import vectors_per_row
 from .local_sort import items_that_fit
@@ -61,7 +61,14 @@ def tiny_rows(problem: Selection, device: Device) -> Schedule | Refusal:
         return Refusal(f"it takes rows of under {2 * TILE_BYTES // group} bytes, and k up to {_MAX_INSERTED}")
     enough = round_up(ceil_div(problem.row_count, 4 * device.units), group)
     tile_rows = min(enough, fitting - fitting % group or fitting)
-    arguments = rows_of(problem), problem.winners, problem.k, tile_rows, _register_count(problem.k)
+    arguments = (
+        rows_of(problem),
+        problem.winners,
+        problem.k,
+        tile_rows,
+        _register_count(problem.k),
+        problem.n * problem.dtype.itemsize % 8 == 0,
+    )
     drawback = "too few rows to give each a single work-item" if problem.n > 32 and problem.row_count < 4096 else ""
     return Schedule(
         [Launch(insert_from_tile, arguments, ceil_div(problem.row_count, tile_rows), group)], drawback=drawback
@@ -112,17 +119,21 @@ def columns(problem: Selection, device: Device, items_per_unit: int = 512, loads
 
 
 @register(BestIndex, "gpu", team=(4, 32, 256), items_per_unit=(1024, 4096))
-def team_per_row(problem: BestIndex, device: Device, team: int = 0, items_per_unit: int = 2048) -> Schedule:
+def team_per_row(problem: BestIndex, device: Device, team: int = 0, items_per_unit: int = 0) -> Schedule:
     vectors, group, scratch = vectors_per_row(problem), _group(device), Scratch()
+    # One wave of groups streams a big array best; a smaller one gains from starting all its loads at once.
+    items_per_unit = items_per_unit or (1024 if problem.row_count * vectors > 2**23 else 2048)
     is_crowded = problem.row_count * 32 >= device.units * _ITEMS_PER_UNIT
     team = min(group, team or (4 if vectors <= 32 else 32 if vectors <= (1024 if is_crowded else 128) else group))
-    batches = ceil_div(vectors, LOADS * team)
+    # A job too small to fill the device is done soonest with the least work for each work-item.
+    loads = 1 if problem.row_count * vectors <= 2 * device.units * _GROUP and not team < vectors <= 16 * team else 4
+    batches = ceil_div(vectors, loads * team)
     pieces = max(1, min(device.units * items_per_unit // (problem.row_count * team), batches)) if batches > 4 else 1
     pieces = ceil_div(batches, ceil_div(batches, pieces))
     rows = rows_of(problem, narrow=False)
     partial = scratch.take(rows.RANK, problem.row_count * pieces) if pieces > 1 else no_array(rows.RANK)
     groups = ceil_div(problem.row_count * pieces * team, group)
-    launch = Launch(best_by_team, (rows, problem.winners, vectors, pieces, partial, team), groups, group)
+    launch = Launch(best_by_team, (rows, problem.winners, vectors, pieces, partial, team, loads), groups, group)
     return Schedule([launch, *_merge_launch(problem, device, rows, partial, pieces)], scratch.bytes)
 
 
