@@ -10,6 +10,7 @@ from ..language import Pointer, Value, boolean, int32, int64, like, minimum, rul
 from .emitter import LANE_NUMBER, Address, Register, builder, call, llvm_type
 
 VECTOR_BYTES = 64
+_STREAM_AHEAD_BYTES = 4096
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 
 
@@ -154,6 +155,13 @@ def prefetch(pointer: Pointer, at: Value) -> None:
     """Start to fetch a cache line. Any address is safe."""
     address = builder().bitcast(pointer.at(at), _BYTE_POINTER)
     call("llvm.prefetch.p0", ir.VoidType(), address, LANE_NUMBER(0), LANE_NUMBER(3), LANE_NUMBER(1))
+
+
+@rule
+def prefetch_stream(pointer: Pointer, at: Value, COUNT: int = 1) -> None:
+    """Fetch what a reader of COUNT elements from `at` will want soon; the hardware stops at each page."""
+    for line in range(0, COUNT, lanes_of(pointer)):
+        prefetch(pointer, at + line + _STREAM_AHEAD_BYTES // pointer.type.bytes)
 
 
 @rule

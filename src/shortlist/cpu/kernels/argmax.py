@@ -19,6 +19,7 @@ from ..vectors import (
     low_bits,
     lowest,
     pointer_like,
+    prefetch_stream,
 )
 from .rows import (
     CHUNK,
@@ -43,8 +44,10 @@ def _keys_of_first(run: Pointer, at: int64, count: int64, order: Order) -> Value
 def _peak(run: Pointer, count: int64, order: Order) -> Value:
     lanes = lanes_of(run)
     tail = (count - 1) & -lanes
+    prefetch_stream(run, tail)
     best = _keys_of_first(run, tail, count - tail, order)
     for at in range(0, tail, lanes):
+        prefetch_stream(run, at)
         best = maximum(best, order_key(load(run, at), order))
     return lane_max(best)
 
@@ -69,6 +72,7 @@ def _best_of_short_rows(rows: Rows, winners: Winners, last_tie: int64, first: in
         base, at = locate(row, rows.dims)
         if base + 2 * lanes > rows.end:
             return row
+        prefetch_stream(rows.x, base)
         head = _keys_of_first(rows.x, base, n, order)
         if n <= lanes:
             hits = bits_of(head == lane_max(head)) & low_bits(n)

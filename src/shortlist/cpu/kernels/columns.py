@@ -31,7 +31,7 @@ from .work import share_of
 _BAND = 8  # More streams than this, a power of two apart, would evict each other from the cache.
 _MAX_K = 32
 _STAGED_COLUMNS = 256
-_AHEAD_VECTORS = 16
+_AHEAD_VECTORS = 32
 
 
 @rule
@@ -102,7 +102,7 @@ def insert_down_columns(
     staging = advanced(keys, slots * pitch)
     x, end = (rows.x, rows.end) if spacing == 1 else (staging, _BAND * pitch)
     # Fetch further along the same run or, where runs are short, the same columns of the next band.
-    ahead = _AHEAD_VECTORS * lanes if width > 4 * _AHEAD_VECTORS * lanes else _BAND * rows.along[1]
+    ahead = _AHEAD_VECTORS * lanes if width > 2 * _AHEAD_VECTORS * lanes else _BAND * rows.along[1]
     first, last = share_of(task, rows.tasks, rows.count * rows.pieces)
     for unit in range(first, last):
         tile, start, stop, piece_at = piece_of(rows, unit)

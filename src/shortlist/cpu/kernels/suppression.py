@@ -34,7 +34,7 @@ _CELL_IN_BOXES = 5.0
 _CELL_LIMIT = 2.0**30
 _NO_BLOCK = 0  # This block holds empty boxes, so an empty chain needs no test of its own.
 # The words at the start of a Kept's memory.
-_COUNT, _BLOCKS, _HAS_GRID, _REACH, _CELLS_PER_UNIT_X, _CELLS_PER_UNIT_Y, _STATE_WORDS = 0, 1, 2, 3, 4, 5, 8
+_COUNT, _BLOCKS, _HAS_GRID, _REACH, _CELLS_PER_UNIT_X, _CELLS_PER_UNIT_Y, _WIDEST, _TALLEST, _STATE_WORDS = range(9)
 
 
 class Kept(NamedTuple):
@@ -61,6 +61,7 @@ def make_kept(capacity: int64, threshold: Value) -> Kept:
     kept = Kept(state, corners, labels, advanced(chains, 2 * (_CLASS_CHAINS + cells)), chains, cells - 1)
     if address_of(state) != 0:
         state[_COUNT], state[_BLOCKS], state[_HAS_GRID] = 0, 1, 0
+        state[_WIDEST], state[_TALLEST] = 0, 0
         _clear_block(kept, int64(_NO_BLOCK), int64(_NO_BLOCK))
         _empty_chains(kept, int64(0), int64(_CLASS_CHAINS))
     return kept
@@ -119,10 +120,10 @@ def _class_chain(label: int64) -> int64:
     return (label + (label >> 16) + (label >> 45)) % _CLASS_CHAINS  # Float labels differ in their high bits.
 
 
-def _cell(position: Value, kept: Kept, axis: int) -> Value:
-    """Never decreases with `position`, which is all that exactness needs. NaN goes anywhere: it overlaps nothing."""
+def _cell(position: Value, kept: Kept, axis: int, if_nan: float = 0.0) -> Value:
+    """Never decreases with `position`, which is all that exactness needs."""
     cell = position * bitcast(kept.state[_CELLS_PER_UNIT_X + axis], float64) + _CELL_LIMIT
-    return int64(minimum(maximum(cell, 0.0), 2 * _CELL_LIMIT))
+    return int64(select(cell == cell, minimum(maximum(cell, 0.0), 2 * _CELL_LIMIT), if_nan))
 
 
 def _centre(low: Value, high: Value) -> Value:
@@ -148,14 +149,28 @@ def _reach_for(threshold: Value, eta: Value) -> int64:
 
 @rule
 def _cells_in_reach(kept: Kept, box: Box) -> tuple[Value, ...]:
-    """The first and last column and row to look in, and whether rounding is small enough to trust them."""
-    ratio = bitcast(kept.state[_REACH], float64)
+    """The first and last column and row to look in."""
+    # The bound from the threshold needs an IoU that is rounded well. That the boxes must touch always holds.
+    ratio = select((area(box) > 1e-25) & (area(box) < 1e37), bitcast(kept.state[_REACH], float64), 1e30)
     ends: list[Value] = []
     for axis, (low, high) in enumerate(((box.x1, box.x2), (box.y1, box.y2))):
-        centre = _centre(low, high)
-        reach = (float64(high) - float64(low)) * ratio + maximum(centre, -centre) * 1e-15
-        ends += _cell(centre - reach, kept, axis), _cell(centre + reach, kept, axis)
-    return *ends, (area(box) > 1e-25) & (area(box) < 1e37) & (ratio < 500.0)
+        centre, size = _centre(low, high), maximum(float64(high) - float64(low), 0.0)
+        touching = (size + bitcast(kept.state[_WIDEST + axis], float64)) * 0.501
+        reach = minimum(select(ratio < 500.0, size * ratio, touching), touching) + maximum(centre, -centre) * 1e-15
+        ends += _cell(centre - reach, kept, axis, 0.0), _cell(centre + reach, kept, axis, 2 * _CELL_LIMIT)
+    return tuple(ends)
+
+
+@rule
+def _note_size(kept: Kept, box: Box) -> None:
+    for axis, size in enumerate((float64(box.x2) - float64(box.x1), float64(box.y2) - float64(box.y1))):
+        kept.state[_WIDEST + axis] = bitcast(maximum(size, bitcast(kept.state[_WIDEST + axis], float64)), int64)
+
+
+@inlined
+def _add_to_grid(kept: Kept, box: Box, label: int64) -> None:
+    _note_size(kept, box)
+    _append(kept, _home_chain(kept, box, label), box, label)
 
 
 @rule
@@ -190,7 +205,7 @@ def _add_class_to_grid(kept: Kept, chain: int64, threshold: Value, eta: Value) -
                 box, label = _box_at(kept, block, slot), kept.labels[block * _LANES + slot]
                 widths, heights = widths + _log_size(box.x1, box.x2), heights + _log_size(box.y1, box.y2)
                 if is_adding != 0:
-                    _append(kept, _home_chain(kept, box, label), box, label)
+                    _add_to_grid(kept, box, label)
             block = int64(kept.links[block])
         if is_adding == 0:
             kept.state[_CELLS_PER_UNIT_X], kept.state[_CELLS_PER_UNIT_Y] = (
@@ -231,9 +246,9 @@ def admit(kept: Kept, box: Box, label: int64, initial: Value, eta: Value) -> boo
     chain = _class_chain(label)
     length, is_local, found = int64(kept.chains[2 * chain + 1]), False, 0
     if length > _GRID_FROM:
-        left, right, top, bottom, is_trusted = _cells_in_reach(kept, box)
-        columns, rows = right - left + 1, min(bottom - top + 1, length)
-        is_local = is_trusted and 2 * _LANES * columns * rows < length
+        left, right, top, bottom = _cells_in_reach(kept, box)
+        columns, rows = min(right - left + 1, length), min(bottom - top + 1, length)
+        is_local = columns * rows < length // (2 * _LANES)
         column, row = left, top
         for _ in range(columns * rows if is_local else 0):
             found |= _suppressors_in(kept, _cell_chain(kept, column, row, label), box, label, threshold)
@@ -245,5 +260,5 @@ def admit(kept: Kept, box: Box, label: int64, initial: Value, eta: Value) -> boo
     if length + 1 == _GRID_FROM:
         _add_class_to_grid(kept, chain, initial, eta)
     elif length >= _GRID_FROM:
-        _append(kept, _home_chain(kept, box, label), box, label)
+        _add_to_grid(kept, box, label)
     return True

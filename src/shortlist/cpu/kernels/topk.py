@@ -22,6 +22,7 @@ from ..vectors import (
     low_bits,
     lowest,
     pointer_like,
+    prefetch_stream,
     spread,
     store,
 )
@@ -53,6 +54,7 @@ def _survey(run: Pointer, count: int64, order: Order, delegates: Pointer, spacin
     for block in range(0, count, _BLOCK):
         peak = spread(lowest(run), CHUNK)
         for at in range(block, min(block + _BLOCK, count), CHUNK):
+            prefetch_stream(run, at, CHUNK)
             keys = order_key(load(run, at, CHUNK), order)
             if at + CHUNK > count:
                 keys = select(first_lanes(keys, count - at), keys, lowest(keys))
