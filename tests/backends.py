@@ -69,7 +69,8 @@ class OpenCL(Backend):
         from shortlist.arrays.pyopencl import all_devices
 
         self.cl = cl
-        chosen = max(all_devices(), key=lambda device: bool(device.type & cl.device_type.GPU))
+        usable = [all_devices()[int(found.name[7:])] for found in sl.devices() if found.name.startswith("opencl:")]
+        chosen = max(usable, key=lambda device: bool(device.type & cl.device_type.GPU))
         self.device = f"opencl:{all_devices().index(chosen)}"
         self.queue = cl.CommandQueue(cl.Context([chosen]))
         self.compiles_slowly = not chosen.type & cl.device_type.GPU

@@ -91,7 +91,7 @@ def test_plans_keep_within_the_devices_local_memory_and_group_size(api):
 
 
 @pytest.mark.parametrize(
-    ("platform", "is_safe_build"),
+    ("platform", "is_refused"),
     [
         ("OpenCL 3.0 PoCL 3.1+debian  Linux, None+Asserts, RELOC, SPIR, LLVM 15.0.6", True),
         ("OpenCL 1.2 pocl 1.8, None+Asserts", True),
@@ -101,8 +101,16 @@ def test_plans_keep_within_the_devices_local_memory_and_group_size(api):
         ("OpenCL 3.0 CUDA 12.4.131", False),
     ],
 )
-def test_pocl_before_7_is_built_without_its_optimiser(platform, is_safe_build):
-    assert ("-cl-opt-disable" in opencl.build_options(platform, divides_exactly=True)) == is_safe_build
+def test_pocl_before_7_is_refused(platform, is_refused):
+    assert (opencl.refusal_of(platform) is not None) == is_refused
+
+
+def test_a_refused_driver_is_not_listed_and_runs_nothing(monkeypatch):
+    device = backend("opencl")
+    monkeypatch.setattr(opencl, "refusal_of", lambda platform: "it is too old")
+    assert sl.unavailable_backends()["opencl"] == "it is too old"
+    with pytest.raises(ValueError, match="too old"):
+        sl.plan(sl.flip, x := device.put(np.arange(5.0)), 0)(x)
 
 
 @kernel

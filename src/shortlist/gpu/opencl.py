@@ -1,5 +1,6 @@
 """OpenCL: compile, and launch on the input's queue. `cuda.py` is its mirror image."""
 
+import contextlib
 import functools
 import re
 import struct
@@ -34,6 +35,22 @@ def _divides_exactly(device: Any) -> bool:
     return bool(device.single_fp_config & _pyopencl().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
 
 
+def refusal_of(platform_version: str) -> str | None:
+    """Why a driver cannot be trusted with our kernels, if it cannot."""
+    pocl = re.search(r"pocl (\d+)", platform_version, re.IGNORECASE)
+    if pocl and int(pocl[1]) < 7:
+        # Without its optimiser it is no use either: it then never finishes compiling top-k.
+        return f"PoCL {pocl[1]} miscompiles shortlist's kernels: install PoCL 7 or later (conda-forge's pocl)"
+    return None
+
+
+def _described(index: int, device: Any) -> Device:
+    most = MAX_GROUP_SIZE if "NVIDIA" in device.vendor else min(MAX_GROUP_SIZE, _SAFE_GROUP_SIZE)
+    limits = min(device.local_mem_size, MAX_LOCAL_BYTES), min(device.max_work_group_size, most)
+    abilities = bool(device.double_fp_config), _divides_exactly(device)
+    return Device(f"opencl:{index}", device.name.strip(), device.max_compute_units, *limits, *abilities)
+
+
 def list_devices() -> list[Device]:
     cl = _pyopencl()
     from ..arrays.pyopencl import all_devices
@@ -44,47 +61,29 @@ def list_devices() -> list[Device]:
         found = []
     if not found:
         raise UnavailableError("OpenCL needs a driver: install your GPU's, or PoCL 7 (conda-forge's pocl) for the CPU")
-    return [
-        Device(
-            f"opencl:{index}",
-            device.name.strip(),
-            device.max_compute_units,
-            min(device.local_mem_size, MAX_LOCAL_BYTES),
-            min(
-                device.max_work_group_size,
-                MAX_GROUP_SIZE,
-                MAX_GROUP_SIZE if "NVIDIA" in device.vendor else _SAFE_GROUP_SIZE,
-            ),
-            bool(device.double_fp_config),
-            _divides_exactly(device),
-        )
-        for index, device in enumerate(found)
-    ]
+    refusals = [refusal_of(device.platform.version) for device in found]
+    if all(refusals):
+        raise UnavailableError(refusals[0])
+    return [_described(index, device) for index, device in enumerate(found) if not refusals[index]]
 
 
 def find_device(name: str) -> Device:
-    try:
-        return list_devices()[int(name.partition(":")[2])]
-    except (UnavailableError, IndexError):
-        return Device(name, *_TYPICAL)
+    with contextlib.suppress(UnavailableError):
+        for device in list_devices():
+            if device.name == name:
+                return device
+    return Device(name, *_TYPICAL)
 
 
 def source(launch: Launch) -> str:
     return lower_launch(launch, "opencl")[0].source
 
 
-def build_options(platform_version: str, divides_exactly: bool) -> list[str]:
-    options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * divides_exactly
-    pocl = re.search(r"pocl (\d+)", platform_version, re.IGNORECASE)
-    # Before version 7, PoCL's optimiser miscompiles barriers in loops.
-    return [*options, "-cl-opt-disable"] if pocl and int(pocl[1]) < 7 else options
-
-
 @functools.lru_cache(maxsize=512)
 def _program(lowered: Lowered, context: Any, device: Any) -> Any:
     """PyOpenCL or the driver keeps the binary on disk, keyed by the source."""
     cl = _pyopencl()
-    options = build_options(device.platform.version, _divides_exactly(device))
+    options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * _divides_exactly(device)
     with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
         return cl.Program(context, lowered.source).build(options, [device])
 
@@ -111,6 +110,8 @@ def _bound_kernel(step: Launch, library: Any, device: Device) -> tuple[Any, list
 
 def bind(schedule: Schedule, arrays: int, scalar_format: str, library: Any) -> Callable[..., int]:
     cl, queue, device = _pyopencl(), library.queue, find_device(library.device)
+    if refusal := refusal_of(queue.device.platform.version):
+        raise ValueError(f"shortlist: cannot run on {library.device}, because {refusal}")
     steps = [
         (*_bound_kernel(step, library, device), (step.groups * step.group_size,), (step.group_size,))
         for step in schedule.launches
