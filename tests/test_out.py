@@ -162,3 +162,40 @@ def test_an_index_out_of_range_leaves_out_as_it_was(device, op):
     with pytest.raises(IndexError):
         op(device.put(X[0]), device.put(np.array([0, 1, 4])), out=out)
     assert device.get(out).tolist() == [UNTOUCHED] * 3
+
+
+def test_a_repeated_plan_call_checks_out_as_the_first_did():
+    """From its second call a small NumPy plan checks natively, so each refusal is tried on a warm plan."""
+    x, out = np.float32([[3, 9, 1], [7, 2, 8]]), np.zeros((2, 3), np.float32)
+    plan = sl.plan(sl.flip, x, 1)
+    for shift in range(3):
+        assert plan(x + shift, out=out) is out
+        assert out.tolist() == (x[:, ::-1] + shift).tolist()
+    read_only = np.zeros_like(out)
+    read_only.flags.writeable = False
+    for bad in (x, read_only, np.zeros((3, 2), np.float32), np.zeros(6, np.float32), np.zeros((2, 3), np.int32), 5):
+        before = np.array(bad)
+        with pytest.raises((TypeError, ValueError), match="out must"):
+            plan(x, out=bad)
+        assert np.array_equal(bad, before)
+    for bad in (x.astype(np.float64), x[:1], np.asfortranarray(x)):
+        with pytest.raises((TypeError, ValueError), match="this plan needs x"):
+            plan(bad, out=out)
+    assert plan(x, out=np.zeros((3, 2), np.float32).T).tolist() == x[:, ::-1].tolist()
+
+
+def test_a_repeated_plan_call_still_raises_for_a_bad_index():
+    x, out = np.float32([10, 20, 30]), np.zeros(2, np.float32)
+    plan = sl.plan(sl.index_select, x, np.array([0, 1]))
+    for _ in range(2):
+        plan(x, np.array([2, 0]), out=out)
+    with pytest.raises(IndexError, match="got 3"):
+        plan(x, np.array([1, 3]), out=out)
+    assert out.tolist() == [30, 10]
+
+
+def test_a_plan_takes_no_out_if_its_operator_takes_none():
+    boxes, scores, out = np.float32([[0, 0, 1, 1]] * 2), np.float32([1, 2]), np.zeros(2, np.int64)
+    with pytest.raises(TypeError, match="nms: takes no out"):
+        sl.plan(sl.nms, boxes, scores, 0.5)(boxes, scores, out=out)
+    assert out.tolist() == [0, 0]

@@ -41,7 +41,7 @@ def tuning_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def let_win(monkeypatch):
     def rig(position, seconds=0.5):
-        def timings(calls, library):
+        def timings(calls, library, delay):
             return [seconds if at == position % len(calls) else 1.0 for at in range(len(calls))]
 
         monkeypatch.setattr(tuner, "median_seconds", timings)

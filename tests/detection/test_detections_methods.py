@@ -102,3 +102,19 @@ def test_to_image_gives_each_image_its_own_size_with_the_bits_of_the_cpu(device,
     limits = sizes[:, None, [1, 0, 1, 0]]
     assert_allclose(moved, (device.get(found.boxes) / 640 * limits).clip(0, limits), rtol=1e-6)
     assert moved.tobytes() == device.fetch(found).to_image((640, 640), sizes, fit="stretch").boxes.tobytes()
+
+
+def test_to_image_takes_one_unpadded_image_as_one_image():
+    found = sl.detect(np.float32([[[0, 0, 8, 8], [16, 16, 32, 32]]]), np.float32([[[0.9], [0.8]]]))
+    (image,) = found.unpadded()
+    assert image.to_image((32, 32), (64, 64)).boxes.tolist() == [[0, 0, 16, 16], [32, 32, 64, 64]]
+    with pytest.raises(ValueError, match="image_sizes"):
+        image.to_image((32, 32), [(64, 64), (16, 16)])
+
+
+def test_tflite_ssd_has_its_background_first_or_not_at_all():
+    inputs = np.zeros((1, 1, 4), np.float32), np.float32([[[0.1, 0.9]]]), np.ones((1, 4), np.float32)
+    assert sl.heads.tflite_ssd(*inputs).classes[0, 0] == 0
+    assert sl.heads.tflite_ssd(*inputs, background=None).classes[0, 0] == 1
+    with pytest.raises(ValueError, match="background must be 0"):
+        sl.heads.tflite_ssd(*inputs, background=-2)

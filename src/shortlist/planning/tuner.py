@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Library, signature
-from .devices import backend_of
+from .devices import backend_of, family_of
 from .dispatch import describe, first_detour, forget_runners, inspect_inputs
 from .operator import Request
 from .plan import Plan, bind_arguments, request_of
@@ -17,6 +17,7 @@ from .schedule import Schedule
 
 _ROUNDS = 7
 _SECONDS_PER_TIMING = 0.004
+_MOST_QUEUED = 40
 _HOPELESS = 3  # A candidate this many times slower than the best is not timed again.
 _MARGIN = 0.97  # The untuned choice stays unless it is beaten by more than noise.
 
@@ -58,27 +59,42 @@ def _tune(request: Request) -> None:
     for choice in tqdm(candidates, desc=f"tuning {operator.name}", unit="kernel", disable=None, leave=False):
         runner = make_runner(operator, description, choice.schedule, operands)
         calls.append(lambda runner=runner: runner(request.arrays, request.scalars))
-        _seconds(calls[-1], library, 1)
-    seconds = median_seconds(calls, library)
+        calls[-1]()
+    # A small GPU call takes the host longer than the device, which would hide the difference between kernels.
+    queues_up = family_of(device.name) == "gpu" and description.finish is None
+    seconds = median_seconds(calls, library, _delay_on(library) if queues_up else None)
     seconds[0] *= _MARGIN
     return remember(problem, device, candidates[seconds.index(min(seconds))])
 
 
-def _seconds(run: Callable[[], Any], library: Library, repeats: int) -> float:
+def _delay_on(library: Library) -> Callable[[], Any]:
+    from ..gpu.delay import delay
+
+    return backend_of(library.device).bind(delay(), 0, "", library)
+
+
+def _elapsed(calls: list[Any], library: Library) -> float:
     library.synchronize()
     start = time.perf_counter()
-    for _ in range(repeats):
-        run()
+    for call in calls:
+        call()
     library.synchronize()
-    return (time.perf_counter() - start) / repeats
+    return time.perf_counter() - start
 
 
-def median_seconds(calls: list[Any], library: Library) -> list[float]:
+def _seconds(run: Callable[[], Any], library: Library, estimate: float, delay: Callable[[], Any] | None) -> float:
+    repeats = max(1, int(_SECONDS_PER_TIMING / estimate))
+    if delay is None or repeats < _MOST_QUEUED:
+        return _elapsed([run] * repeats, library) / repeats
+    return (_elapsed([delay, *[run] * _MOST_QUEUED], library) - _elapsed([delay], library)) / _MOST_QUEUED
+
+
+def median_seconds(calls: list[Any], library: Library, delay: Callable[[], Any] | None = None) -> list[float]:
     """Times the calls in turn, round after round, so that a change in the machine's load hits them alike."""
-    timings = [[_seconds(run, library, 1)] for run in calls]
+    estimates = [min(_elapsed([run], library) for _ in range(2)) for run in calls]
+    timings: list[list[float]] = [[] for _ in calls]
     for _ in range(_ROUNDS):
-        best = min(map(min, timings))
-        for run, times in zip(calls, timings, strict=True):
-            if len(times) < 2 or min(times) < _HOPELESS * best:
-                times.append(_seconds(run, library, max(1, int(_SECONDS_PER_TIMING / min(times)))))
-    return [float(np.median(times[1:])) for times in timings]
+        for run, estimate, times in zip(calls, estimates, timings, strict=True):
+            if not times or estimate < _HOPELESS * min(estimates):
+                times.append(_seconds(run, library, estimate, delay))
+    return [float(np.median(times)) for times in timings]

@@ -23,6 +23,7 @@ from .suppression import STAGED, Boxes, Entrant, make_stage, meet_kept, refuse_i
 
 _PRUNE_GROUP = 128
 _LEAST_RUN = 16
+_FIRST_BLOCK = 1024
 _MAX_BLOCKS = 512
 
 
@@ -80,7 +81,7 @@ def prune_block(queue: Queue, start: int64, size: int64, slices: int64) -> None:
 
 
 @kernel
-def settle_block(queue: Queue, start: int64, size: int64, out: Pointer) -> None:
+def settle_block(queue: Queue, start: int64, size: int64, flags: int64, out: Pointer) -> None:
     threshold, eta = thresholds_of(queue.proposals)
     stop, stage = (
         min(start + size, queue.count, queue.max_candidates),
@@ -89,6 +90,8 @@ def settle_block(queue: Queue, start: int64, size: int64, out: Pointer) -> None:
     count = int32(0)
     if start > 0:
         count = int32(queue.kept_count[0])
+    for flag in range(size + int64(local_id()), select(start == 0, flags, 0), group_size()):
+        queue.pruned[flag] = 0
     # Pruning knows nothing of eta, so with it the survivors meet the earlier keeps again.
     already_met = select(still_adapting(threshold, eta), 0, count)
     for first in range(start, select(count < queue.max_kept, stop, start), group_size()):
@@ -106,7 +109,7 @@ def settle_block(queue: Queue, start: int64, size: int64, out: Pointer) -> None:
 
 
 @register(Suppression, "gpu", block=(1024, 2048, 4096))
-def blocks(problem: Suppression, device: Device, block: int = 1024) -> Schedule | Refusal:
+def blocks(problem: Suppression, device: Device, block: int = 2048) -> Schedule | Refusal:
     proposals, dtype, scratch = problem.proposals, problem.score_dtype, Scratch()
     if refusal := refuse_inexact(device, proposals.REAL is float64):
         return refusal
@@ -118,16 +121,20 @@ def blocks(problem: Suppression, device: Device, block: int = 1024) -> Schedule 
     launches = sort_launches(rows, winners, problem.capacity, problem.max_candidates, device, scratch)
 
     group = min(device.max_group_size, 512 if proposals.REAL is float64 else 1024)
-    block = max(block, round_up(ceil_div(problem.max_candidates, _MAX_BLOCKS), 1024))
+    block = max(block, round_up(ceil_div(problem.max_candidates, _MAX_BLOCKS), _FIRST_BLOCK))
     label = int64 if proposals.HAS_CLASSES and proposals.classes.element is int64 else int32
     kept = Boxes(scratch.take(proposals.REAL, 4 * problem.max_kept), scratch.take(label, problem.max_kept))
     queue = Queue(
         proposals, order, COUNT, problem.max_candidates, problem.max_kept, kept, REPORT, scratch.take(int32, block)
     )
     size = min(_PRUNE_GROUP, device.max_group_size)
-    for start in range(0, problem.max_candidates, block):
+    start = 0
+    while start < problem.max_candidates:
+        # Many early candidates are kept, and a block's own pairs are one group's work, so early blocks are small.
+        length = _FIRST_BLOCK if start < 4 * _FIRST_BLOCK else block
         if start:
-            slices = min(ceil_div(min(start, problem.max_kept), _LEAST_RUN), ceil_div(8 * device.units * size, block))
-            launches.append(Launch(prune_block, (queue, start, block, slices), block // size * slices, size))
-        launches.append(Launch(settle_block, (queue, start, block, problem.kept), 1, group))
+            slices = min(ceil_div(min(start, problem.max_kept), _LEAST_RUN), ceil_div(8 * device.units * size, length))
+            launches.append(Launch(prune_block, (queue, start, length, slices), length // size * slices, size))
+        launches.append(Launch(settle_block, (queue, start, length, block, problem.kept), 1, group))
+        start += length
     return Schedule(launches, scratch.bytes, reports=True)
