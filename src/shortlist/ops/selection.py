@@ -33,6 +33,11 @@ class Selection:
         return len(self.along) == 1 and self.along[0][1] == 1
 
     @property
+    def rows_interleave(self) -> bool:
+        """Whether the next row is nearer in memory than a row's own next element."""
+        return self.row_count > 1 and abs(self.rows[0][1]) < min(abs(stride) for _, stride, _ in self.along)
+
+    @property
     def columns(self) -> int:
         """How many rows lie side by side in memory, element by element."""
         return self.rows[0][0] if self.rows[0][1] == 1 else 1

@@ -166,13 +166,12 @@ def columns(problem: Selection, device: Device, list_bytes: int = 96 << 10) -> S
 
 
 def _drawback(problem: Selection) -> str:
-    count, spacing, _ = problem.rows[0]
-    lanes = VECTOR_BYTES // problem.dtype.itemsize
+    count, lanes = problem.rows[0][0], VECTOR_BYTES // problem.dtype.itemsize
     if count < min(lanes, max(problem.k, 6)) and problem.n > 8:
         return "most lanes would be idle"
     # What a row costs the other kernel before its first element, in elements copied.
     overhead = 48 if isinstance(problem, BestK) else 12
-    is_across = abs(spacing) < min(abs(stride) for _, stride, _ in problem.along)
-    if not is_across and problem.n * (1 + problem.k / lanes) > overhead * (1 if problem.rows_are_contiguous else 3):
+    longest = overhead * (1 if problem.rows_are_contiguous else 3)
+    if not problem.rows_interleave and problem.n * (1 + problem.k / lanes) > longest:
         return "the rows are long enough to be read along their length"
     return ""

@@ -61,18 +61,10 @@ def tiny_rows(problem: Selection, device: Device) -> Schedule | Refusal:
         return Refusal(f"it takes rows of under {2 * TILE_BYTES // group} bytes, and k up to {_MAX_INSERTED}")
     enough = round_up(ceil_div(problem.row_count, 4 * device.units), group)
     tile_rows = min(enough, fitting - fitting % group or fitting)
-    arguments = (
-        rows_of(problem),
-        problem.winners,
-        problem.k,
-        tile_rows,
-        _register_count(problem.k),
-        problem.n * problem.dtype.itemsize % 8 == 0,
-    )
+    arguments = rows_of(problem), problem.winners, problem.k, tile_rows, _register_count(problem.k), row_bytes % 8 == 0
+    launch = Launch(insert_from_tile, arguments, ceil_div(problem.row_count, tile_rows), group)
     drawback = "too few rows to give each a single work-item" if problem.n > 32 and problem.row_count < 4096 else ""
-    return Schedule(
-        [Launch(insert_from_tile, arguments, ceil_div(problem.row_count, tile_rows), group)], drawback=drawback
-    )
+    return Schedule([launch], drawback=drawback)
 
 
 def _columns_per_item(problem: Selection, device: Device, registers: int) -> int:
@@ -96,25 +88,12 @@ def columns(problem: Selection, device: Device, items_per_unit: int = 512, loads
     teams = problem.row_count // width
     pieces = max(1, min(device.units * items_per_unit // teams, n // (8 * k), 8192 // k**2 if n > 64 else 1))
     partial = scratch.take(rows.RANK, problem.row_count * pieces * k) if pieces > 1 else no_array(rows.RANK)
-    arguments = (
-        rows,
-        problem.winners,
-        k,
-        pieces,
-        partial,
-        _register_count(k),
-        width,
-        loads or (8 if width * k <= 8 else 4),
-    )
+    loads = loads or (8 if width * k <= 8 else 4)
+    arguments = rows, problem.winners, k, pieces, partial, _register_count(k), width, loads
     launch = Launch(insert_down_columns, arguments, ceil_div(teams * pieces, group), group)
-    is_coalesced = (
-        abs(problem.rows[0][1]) < min(abs(stride) for _, stride, _ in problem.along) and problem.row_count > 1
-    )
-    drawback = (
-        ""
-        if (is_coalesced and teams * pieces >= min(problem.row_count * n // 64, 4096)) or n <= 8
-        else "its loads would be scattered, or too few at once"
-    )
+    is_busy = teams * pieces >= min(problem.row_count * n // 64, 4096)
+    is_suited = n <= 8 or (problem.rows_interleave and is_busy)
+    drawback = "" if is_suited else "its loads would be scattered, or too few at once"
     return Schedule([launch, *_merge_launch(problem, device, rows, partial, pieces)], scratch.bytes, drawback=drawback)
 
 
@@ -142,27 +121,18 @@ def registers(problem: BestK, device: Device, team: int = 0) -> Schedule | Refus
     vectors, group, k = vectors_per_row(problem), _group(device), problem.k
     rows = rows_of(problem)
     most = max(1, min(8, 64 * 4 * problem.dtype.itemsize // (WIDEST_LOAD * rows.RANK.bytes)))
-    if not team:
-        is_crowded = problem.row_count * 32 >= device.units * _GROUP
-        team = (
-            8
-            if vectors <= (4 * most if is_crowded else 16) and k <= 8
-            else 32
-            if vectors <= 32 * (most if is_crowded else 2) and k <= 32
-            else group
-        )
+    is_crowded = problem.row_count * 32 >= device.units * _GROUP
+    if not team and k <= 8 and vectors <= (4 * most if is_crowded else 16):
+        team = 8
+    elif not team:
+        team = 32 if vectors <= 32 * (most if is_crowded else 2) else group
     team = min(team, group)
     if vectors > team * most or k > min(team, 32):
         return Refusal(f"it takes rows of up to {team * most * WIDEST_LOAD} bytes, and k up to {min(team, 32)}")
     arguments = rows, problem.winners, k, team, power_of_two_from(ceil_div(vectors, team))
-    drawback = (
-        "k rounds across a whole group take longer than a sort"
-        if team > 32 and k * max(vectors, 2 * team) > 24 * team
-        else ""
-    )
-    return Schedule(
-        [Launch(top_in_registers, arguments, ceil_div(problem.row_count * team, group), group)], drawback=drawback
-    )
+    launch = Launch(top_in_registers, arguments, ceil_div(problem.row_count * team, group), group)
+    is_slow = team > 32 and k * max(vectors, 2 * team) > 24 * team
+    return Schedule([launch], drawback="k rounds across a whole group take longer than a sort" if is_slow else "")
 
 
 def _collector_shape(problem: BestK, device: Device, rows: Rows, group: int) -> tuple[int, int]:
