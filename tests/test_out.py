@@ -199,3 +199,8 @@ def test_a_plan_takes_no_out_if_its_operator_takes_none():
     with pytest.raises(TypeError, match="nms: takes no out"):
         sl.plan(sl.nms, boxes, scores, 0.5)(boxes, scores, out=out)
     assert out.tolist() == [0, 0]
+
+
+def test_none_is_no_array_for_out():
+    with pytest.raises(TypeError, match=r"topk: out must be .* got NoneType"):
+        sl.topk(np.float32([1, 2]), 1, out=(np.zeros(1, np.float32), None))

@@ -27,7 +27,6 @@ class PyOpenCL(Library):
 
     def __init__(self, queue: Any, allocate: Any) -> None:
         self.queue = queue
-        self.allocate = allocate or functools.partial(cl.Buffer, queue.context, cl.mem_flags.READ_WRITE)
         self._user_allocator = allocate
         device = queue.device
         while device not in all_devices():
@@ -38,7 +37,12 @@ class PyOpenCL(Library):
         return array  # The back end needs its buffer, its offset and its events.
 
     def address(self, array: Any) -> int:
-        return (array.base_data.int_ptr << _MAX_BUFFER_BITS) + array.offset if array.size else 0
+        if not array.size:
+            return 0
+        memory = array.base_data
+        return array.offset + (
+            memory.svm_ptr if isinstance(memory, cl.SVMPointer) else memory.int_ptr << _MAX_BUFFER_BITS
+        )
 
     def allocator(self, dtype: str) -> Callable[[tuple[int, ...]], Any]:
         return functools.partial(cl.array.Array, self.queue, dtype=numpy_dtype(dtype), allocator=self._user_allocator)
@@ -54,16 +58,15 @@ class PyOpenCL(Library):
         return np.ndarray(array.shape, array.dtype, spanned, -start, array.strides)
 
     def from_host(self, array: np.ndarray) -> Any:
-        return cl.array.to_device(self.queue, array.copy(), allocator=self._user_allocator)
+        return cl.array.to_device(self.queue, array.copy())
 
     def assign(self, destination: Any, source: Any) -> None:
         """Both are contiguous. A copy of bytes serves the dtypes that PyOpenCL has no kernels for."""
         if source.size:
             place = {"byte_count": source.nbytes, "dst_offset": destination.offset}
             waits = source.events + destination.events
-            destination.add_event(
-                cl.enqueue_copy(self.queue, destination.base_data, source.data, wait_for=waits, **place)
-            )
+            # Waits, because the source is a temporary, which a pool would hand out again at once.
+            cl.enqueue_copy(self.queue, destination.base_data, source.data, wait_for=waits, **place).wait()
 
     def synchronize(self) -> None:
         self.queue.finish()

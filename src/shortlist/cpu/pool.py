@@ -155,8 +155,9 @@ def start_workers(threads: int) -> None:
             _state[LOCKS + thread] = _held_lock()
             _state[NAP_LOCK] = _state[NAP_LOCK] or _held_lock()
             loop = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(kernel_address(serve))
-            threading.Thread(target=loop, args=(thread, STATE_ADDRESS), name=f"shortlist-{thread}", daemon=True).start()
+            # Counted first: after a Ctrl-C here, a missing worker is harmless, but twins would share memory.
             _state[WORKERS] = thread
+            threading.Thread(target=loop, args=(thread, STATE_ADDRESS), name=f"shortlist-{thread}", daemon=True).start()
 
 
 def _forget_workers() -> None:

@@ -20,6 +20,7 @@ from .lowering import Lowered, lower_launch
 MAX_LOCAL_BYTES = 48 << 10
 MAX_GROUP_SIZE = 1024
 _SAFE_GROUP_SIZE = 256  # Other drivers than NVIDIA's may refuse a large group to a kernel with many registers.
+_MOST_SCRATCH_KEPT = 64 << 20
 _TYPICAL = "not present", 32, 32 << 10, _SAFE_GROUP_SIZE
 
 
@@ -108,6 +109,30 @@ def _bound_kernel(step: Launch, library: Any, device: Device) -> tuple[Any, list
     return kernel, buffers, scalars
 
 
+class _Lane:
+    """The scratch that calls on one queue take turns with, each waiting for the events of the last.
+
+    It does not come from the user's allocator, because a pool would hand it out again while kernels still use it.
+    """
+
+    def __init__(self, queue: Any) -> None:
+        self.lock, self.events = threading.Lock(), list[Any]()
+        self._context = queue.context
+        self._kept: Any = None
+
+    def scratch(self, size: int) -> Any:
+        if size == 0 or (self._kept is not None and size <= self._kept.size):
+            return self._kept
+        cl = _pyopencl()
+        buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)  # Once dropped, it outlives its last kernel.
+        if size <= _MOST_SCRATCH_KEPT:
+            self._kept = buffer
+        return buffer
+
+
+_lane = functools.lru_cache(maxsize=16)(_Lane)
+
+
 def bind(schedule: Schedule, arrays: int, scalar_format: str, library: Any) -> Callable[..., int]:
     cl, queue, device = _pyopencl(), library.queue, find_device(library.device)
     if refusal := refusal_of(queue.device.platform.version):
@@ -121,27 +146,32 @@ def bind(schedule: Schedule, arrays: int, scalar_format: str, library: Any) -> C
     lock = threading.Lock()  # A Kernel object holds its arguments.
 
     def launch(*words: Any) -> int:
+        lane = _lane(queue)
         touched = [array for array in words[:arrays] if not isinstance(array, int)]
         places = [(None, 0) if isinstance(array, int) else (array.base_data, array.offset) for array in words[:arrays]]
-        places.append((library.allocate(scratch_bytes) if scratch_bytes else None, 0))  # At index SCRATCH.
         packed = pack_scalars(*words[arrays:])
         events = [event for array in touched for event in array.events]
-        with lock:
-            for kernel, buffers, scalars, global_size, local_size in steps:
-                for at, array, offset in buffers:
-                    kernel.set_arg(at, places[array][0])
-                    kernel.set_arg(at + 1, pack_offset(places[array][1] + offset))
-                for at, span in scalars:
-                    kernel.set_arg(at, packed[span])
-                events = [cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size, None, events)]
-        for array in touched:
-            # Our event follows all of an array's own, so it replaces them, and a later write waits for our read too.
-            array.events[:] = events
-        if not schedule.reports:
-            return 0
-        report = np.empty(1, np.int64)
-        cl.enqueue_copy(queue, report, places[SCRATCH][0], wait_for=events)
-        return int(report[0])
+        with lock, lane.lock:
+            places.append((lane.scratch(scratch_bytes), 0))  # At index SCRATCH.
+            events += lane.events
+            try:
+                for kernel, buffers, scalars, global_size, local_size in steps:
+                    for at, array, offset in buffers:
+                        kernel.set_arg(at, places[array][0])
+                        kernel.set_arg(at + 1, pack_offset(places[array][1] + offset))
+                    for at, span in scalars:
+                        kernel.set_arg(at, packed[span])
+                    events = [cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size, None, events)]
+            finally:
+                lane.events = events
+            for array in touched:
+                # Our event follows all of an array's own, so it replaces them, and a later write waits for our read.
+                array.events[:] = events
+            if not schedule.reports:
+                return 0
+            report = np.empty(1, np.int64)
+            cl.enqueue_copy(queue, report, places[SCRATCH][0], wait_for=events)
+            return int(report[0])
 
     def launch_or_explain(*words: Any) -> int:
         try:

@@ -14,7 +14,7 @@ from ..planning.operator import Description, Operator
 from ..planning.schedule import Scalar
 from ..rules.indices import ZERO
 from ..spec import Spec
-from .checks import integer_array, one_of, positive, required
+from .checks import integer_array, one_of, positive
 from .gather import index_check, indexed_gather, make_step
 
 _FRAME = struct.Struct("6f"), struct.Struct("6i")
@@ -34,6 +34,8 @@ class Detections(NamedTuple):
 
     def unpadded(self) -> list["Detections"]:
         """Each image's real detections, without the batch axis, and with an int for `counts`. Waits for the device."""
+        if isinstance(self.counts, int):
+            raise ValueError("unpadded: works on a whole batch of detections, and these are one image's already")
         counts = to_host(self.counts, "unpadded", "counts").tolist()
         return [
             Detections._make([*(array[image][:count] for array in self[:4]), count])
@@ -114,7 +116,7 @@ def _refuse_missing_rows(report: int, inputs: Any, output: Any, libraries: Any, 
 
 
 def _describe_take(extra: Spec, indices: Spec | None) -> Description:
-    indices = integer_array("take", "indices", required("take", "indices", indices))
+    indices = integer_array("take", "indices", indices)
     if len(indices.shape) != 2:
         raise ValueError("take: works on a whole batch of detections; call it before `unpadded`")
     images, slots = indices.shape

@@ -83,7 +83,7 @@ class Plan:
         self._choice = self._choose(self._description.problem)
         self._runners: dict[Any, Runner] = {}
         self._shortcut: Callable[..., Any] | None = None
-        # The plan keeps arrays given by keyword, such as priors, for later calls; it does not keep the leading ones.
+        # The plan keeps optional arrays, such as priors, for later calls; it does not keep the required ones.
         specs = {id(array): spec for array, spec in zip(request.arrays, self._specs, strict=True) if spec}
         self._input_names = [name for name, value in arguments.items() if _holds_any(value, specs)]
         self._attributes = {name: _as_json(value, specs) for name, value in arguments.items() if name != "out"}
@@ -196,6 +196,9 @@ class Plan:
     def _launches(self) -> list[Launch]:
         return self._choice.schedule.launches if self._choice else []
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_runners": {}, "_shortcut": None}  # Compiled code belongs to this process.
+
     def __repr__(self) -> str:
         return f"<Plan of {self._request.operator.name} on {self._device.name} with kernel {self.kernel}>"
 
@@ -244,7 +247,10 @@ def bind_arguments(caller: str, function: Any, args: tuple[Any, ...], options: d
     """Every argument of a public function by name, with its defaults."""
     if not getattr(function, "plannable", False):
         raise TypeError(f"{caller}: op must be an operator that runs kernels, such as shortlist.topk, got {function!r}")
-    bound = inspect.signature(function).bind(*args, **options)
+    try:
+        bound = inspect.signature(function).bind(*args, **options)
+    except TypeError as error:
+        raise TypeError(f"{caller}: {function.__name__} cannot take these arguments: {error}") from None
     bound.apply_defaults()
     arguments = dict(bound.arguments)
     forwarded = arguments.pop("options", {})  # The heads pass these on to `detect`.

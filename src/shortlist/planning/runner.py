@@ -96,7 +96,7 @@ class _Destinations:
         self, operator: Operator, specs: Sequence[Spec], home: Library, inputs: Sequence[Operand | None]
     ) -> None:
         self._operator, self._specs, self._home, self._inputs = operator, specs, home, inputs
-        self._accepted: list[tuple[Any, bool, int, int]] = [(None, False, 0, 0)] * len(specs)
+        self._accepted: list[tuple[Any, bool, int, int]] = [((), False, 0, 0)] * len(specs)
         self._input_extents: list[tuple[int, Library, int, int]] = []
 
     def checked(self, inputs: Sequence[Any], out: Any) -> list[tuple[Any, bool]]:
