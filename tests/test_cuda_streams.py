@@ -123,7 +123,7 @@ def test_a_gather_that_must_wait_refuses_capture_and_leaves_it_intact(cuda, torc
     x, indices, graph = cuda.put(np.float32([10, 20, 30])), cuda.put(np.array([2, 0])), torch.cuda.CUDAGraph()
     op(x, indices), op(x, indices, mode="clip")
     with torch.cuda.graph(graph):
-        with pytest.raises(ValueError, match=f"{op.__name__} waits .* mode='clip'"):
+        with pytest.raises(ValueError, match=f"{op.__name__}: this call waits .* mode='clip'"):
             op(x, indices)
         result = op(x, indices, mode="clip")
     graph.replay()

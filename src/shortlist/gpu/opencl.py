@@ -20,7 +20,7 @@ from .lowering import Lowered, lower_launch
 MAX_LOCAL_BYTES = 48 << 10
 MAX_GROUP_SIZE = 1024
 _SAFE_GROUP_SIZE = 256  # Other drivers than NVIDIA's may refuse a large group to a kernel with many registers.
-_MOST_SCRATCH_KEPT = 64 << 20
+_KEPT_SCRATCH_SHARE = 64  # A queue keeps its scratch if that is under this part of the device's memory.
 _TYPICAL = "not present", 32, 32 << 10, _SAFE_GROUP_SIZE
 
 
@@ -117,7 +117,7 @@ class _Lane:
 
     def __init__(self, queue: Any) -> None:
         self.lock, self.events = threading.Lock(), list[Any]()
-        self._context = queue.context
+        self._context, self._most_kept = queue.context, queue.device.global_mem_size // _KEPT_SCRATCH_SHARE
         self._kept: Any = None
 
     def scratch(self, size: int) -> Any:
@@ -125,7 +125,7 @@ class _Lane:
             return self._kept
         cl = _pyopencl()
         buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)  # Once dropped, it outlives its last kernel.
-        if size <= _MOST_SCRATCH_KEPT:
+        if size <= self._most_kept:
             self._kept = buffer
         return buffer
 
