@@ -10,9 +10,10 @@ from ...rules.order import order_key
 from ..system import address_of, free
 from ..vectors import VECTOR_BYTES, lowest, pointer_like, prefetch
 from .batches import next_batch
-from .suppression import admit, kept_count, make_kept
+from .suppression import admit, anticipate, kept_count, make_kept, outgrows_cache
 
-_LOOKAHEAD = 8
+# How many candidates ahead a box, its cell's entry and that cell's block are fetched; each needs the one before.
+_LOOKAHEAD, _CELL_LOOKAHEAD, _BLOCK_LOOKAHEAD = 16, 8, 4
 
 
 @kernel
@@ -41,6 +42,10 @@ def suppress_proposals(
             ahead = int64(batch.indices[min(at + _LOOKAHEAD, size - 1)])
             prefetch(proposals.boxes.data, ahead * proposals.boxes.anchor_stride)
             prefetch(proposals.classes, ahead * proposals.class_stride)
+            if outgrows_cache(kept):
+                for distance in (_BLOCK_LOOKAHEAD, _CELL_LOOKAHEAD):
+                    box, stored_label = read_proposal(proposals, int64(batch.indices[min(at + distance, size - 1)]))
+                    anticipate(kept, box, int64(stored_label), distance == _BLOCK_LOOKAHEAD)
             box, stored_label = read_proposal(proposals, index)
             label = int64(stored_label)
             if admit(kept, box, label, threshold, eta):

@@ -25,12 +25,25 @@ from ...language import (
 from ...routines.addressing import pointer_as
 from ...rules.boxes import Box, adapted, area, iou, still_adapting
 from ..system import address_of, pointer_to, reallocate
-from ..vectors import advanced, bits_of, bytes_of, count_bits, from_bits, load, low_bits, pointer_like, spread, store
+from ..vectors import (
+    advanced,
+    bits_of,
+    bytes_of,
+    count_bits,
+    from_bits,
+    load,
+    low_bits,
+    pointer_like,
+    prefetch,
+    spread,
+    store,
+)
 
 _LANES = 16
 _CLASS_CHAINS = 128
 _GRID_FROM = 128  # Kept boxes of a class; fewer are quicker to scan.
 _CELL_IN_BOXES = 5.0
+_CACHED_BLOCKS = 4096  # About what a core's own cache holds.
 _CELL_LIMIT = 2.0**30
 _NO_BLOCK = 0  # This block holds empty boxes, so an empty chain needs no test of its own.
 # The words at the start of a Kept's memory.
@@ -262,3 +275,23 @@ def admit(kept: Kept, box: Box, label: int64, initial: Value, eta: Value) -> boo
     elif length >= _GRID_FROM:
         _add_to_grid(kept, box, label)
     return True
+
+
+@inlined
+def anticipate(kept: Kept, box: Box, label: int64, is_next: bool) -> None:
+    """Start to fetch what `admit` will read for a box: first its cell's entry and, once that is here, its block."""
+    chain = _home_chain(kept, box, label)
+    if not is_next:
+        prefetch(kept.chains, 2 * chain)
+        return
+    block = int64(kept.chains[2 * chain])
+    for coordinate in range(4):
+        prefetch(kept.corners, (4 * block + coordinate) * _LANES)
+    prefetch(kept.labels, block * _LANES)
+    prefetch(kept.labels, (block + 1) * _LANES - 1)
+    prefetch(kept.links, block)
+
+
+@rule
+def outgrows_cache(kept: Kept) -> bool:
+    return (kept.state[_BLOCKS] > _CACHED_BLOCKS) & (kept.state[_HAS_GRID] != 0)
