@@ -97,3 +97,13 @@ def test_plain_gathers_reach_every_registered_kernel(device, rng):
             reached |= check(device, sl.take_along_axis, x, rng.integers(-n, n, shape), axis=axis)
             reached |= check(device, sl.flip, x, axis)
     assert reached == candidates(device, sl.flip, variants=not device.compiles_slowly).keys()
+
+
+@pytest.mark.parametrize("mode", ["raise", "wrap"])
+@pytest.mark.parametrize("picks", [2, 3, 7, 8, 65, 127])
+def test_a_few_columns_of_many_rows(device, picks, mode):
+    """The CPU works out the first rows' offsets and repeats them, across tiles, planes and threads."""
+    random = np.random.default_rng(picks)
+    x = random.integers(0, 2**31, (3, 2500, 6), np.int32)[:, :-1]
+    indices = random.integers(-6, 6, picks)
+    assert np.array_equal(device.run(sl.index_select, x, indices, 2, mode=mode), np.take(x, indices, 2))

@@ -124,7 +124,11 @@ def _resolve(walk: Walk, first: int64, count: int64, index_base: int64, offsets:
     dims, lanes, done = walk.dims, lanes_of(offsets), 0
     size, stride, index_stride = dims[0], dims[1], dims[2]
     runs, run_stride, reciprocal = 1, 0, 0
-    if length(dims) > 3 and size < _SHORT_ROW and dims[5] == size * index_stride:
+    is_short = length(dims) > 3 and size < _SHORT_ROW
+    # If every run has the same indices, as in picking a few columns, the offsets repeat with a constant added.
+    repeats = is_short and dims[5] == 0 and index_stride != 0
+    period = size * (_SHORT_ROW // 2 // size + 1)
+    if repeats or (is_short and dims[5] == size * index_stride):
         runs, run_stride, reciprocal = dims[3], dims[4], (1 << 31) // size + 1
     numbers = lane_numbers(spread(size, offsets))
     while done < count:
@@ -132,8 +136,9 @@ def _resolve(walk: Walk, first: int64, count: int64, index_base: int64, offsets:
         base, index_at = locate(first + done - skipped, dims)
         stop = min((runs - divide(run, runs)[1]) * size, skipped + count - done)
         plane, index_at = advanced(offsets, done - skipped), index_base + index_at
+        end, stop = stop, min(stop, skipped + period) if repeats else stop
         # A store may spill past the plane; the next one overwrites that.
-        is_plain = walk.has_indices != 0 and index_stride == 1 and walk.mode == CLIP
+        is_plain = walk.has_indices != 0 and index_stride == 1 and walk.mode == CLIP and not repeats
         whole = skipped + (stop - skipped & -lanes) if is_plain else skipped
         for at in range(skipped, stop, lanes):
             places = _offsets_in_plane(numbers + at, base, size, reciprocal, stride, run_stride)
@@ -141,8 +146,10 @@ def _resolve(walk: Walk, first: int64, count: int64, index_base: int64, offsets:
                 places += clipped(load_beside(walk.indices, index_at + at, places), walk.bound) * walk.axis_stride
             store(plane, at, places)
         for at in range(whole, stop if walk.has_indices != 0 else whole):
-            plane[at] += shift_for(walk, index_at + at * index_stride)
-        done += stop - skipped
+            plane[at] += shift_for(walk, index_at + (at % size if repeats else at) * index_stride)
+        for at in range(stop, end, lanes):
+            store(plane, at, load(plane, at - period) + period // size * run_stride)
+        done += end - skipped
 
 
 @kernel
