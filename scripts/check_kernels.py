@@ -1,6 +1,6 @@
 """Run every GPU kernel on small inputs and compare with the CPU, so that a checker of memory and races can watch.
 
-oclgrind --data-races python scripts/check_kernels.py opencl
+PYOPENCL_BUILD_OPTIONS=-cl-opt-disable oclgrind --data-races python scripts/check_kernels.py opencl
 compute-sanitizer --tool racecheck python scripts/check_kernels.py cuda
 
 Oclgrind needs that option because it lacks instructions that the optimiser brings in. With its
