@@ -40,7 +40,7 @@ def refusal_of(platform_version: str) -> str | None:
     """Why a driver cannot be trusted with our kernels, if it cannot."""
     pocl = re.search(r"pocl (\d+)", platform_version, re.IGNORECASE)
     if pocl and int(pocl[1]) < 7:
-        # Without its optimiser it is no use either: it then never finishes compiling top-k.
+        # Turning its optimiser off is no way out: PoCL 3.1 then takes over a minute to build top-k.
         return f"PoCL {pocl[1]} miscompiles shortlist's kernels: install PoCL 7 or later (conda-forge's pocl)"
     return None
 
