@@ -18,11 +18,11 @@ class NumPy(Library):
     kind = "NumPy array"
     device = "cpu"
 
-    @staticmethod
-    def pointer(array: np.ndarray) -> int:
-        return _word_at(id(array) + _DATA_FIELD).value
+    # The CPU's back end reads that field itself, so this is only the quickest function that returns its argument.
+    pointer = staticmethod(np.asanyarray)  # type: ignore[assignment]
 
-    address = pointer
+    def address(self, array: np.ndarray) -> int:
+        return _word_at(id(array) + _DATA_FIELD).value
 
     def allocator(self, dtype: str) -> Callable[[tuple[int, ...]], np.ndarray]:
         empty, element = np.empty, numpy_dtype(dtype)

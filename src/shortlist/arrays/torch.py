@@ -28,14 +28,16 @@ class Torch(Library):
     def allocator(self, dtype: str) -> Callable[[tuple[int, ...]], torch.Tensor]:
         empty, element, device = torch.empty, getattr(torch, dtype), self._device
 
+        # Inductor's allocators take half as long as torch.empty, but know only the current device.
+        quick = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}")
+        if device.type == "cpu":
+            return lambda shape: quick(shape, _strides_of(shape), element)
+
         def allocate(shape: tuple[int, ...]) -> torch.Tensor:
             # torch parses sizes given one by one 0.4 microseconds sooner than a tuple of them.
             return empty(*(shape or ((),)), dtype=element, device=device)
 
-        if device.type != "cuda":
-            return allocate
-        # Inductor's allocator takes half as long, but knows only the current device.
-        quick, current, index = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice, device.index  # type: ignore[attr-defined]
+        current, index = torch._C._cuda_getDevice, device.index  # type: ignore[attr-defined]
         return lambda shape: quick(shape, _strides_of(shape), element) if current() == index else allocate(shape)
 
     def to_host(self, array: torch.Tensor) -> np.ndarray:

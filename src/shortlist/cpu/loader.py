@@ -14,9 +14,14 @@ from llvmlite import binding
 from .. import cache
 from ..language import Table
 from ..planning.schedule import Parameter
-from .system import IMPORTED
 
 _SYMBOL = "shortlist_kernel"
+# Python's functions that kernels call. A process need not export them, as when it embeds Python.
+_IMPORTED = """
+    PyBytes_AsString PyErr_Occurred PyErr_SetObject PyEval_RestoreThread PyEval_SaveThread PyFloat_AsDouble
+    PyLong_AsUnsignedLongLongMask PyLong_FromLongLong PyMem_RawFree PyMem_RawRealloc PyThread_acquire_lock_timed
+    PyThread_release_lock
+""".split()
 _lock = threading.RLock()
 _addresses: dict[Any, int] = {}
 # A child must not inherit the lock, or Numba's, from a thread that it does not have.
@@ -74,7 +79,7 @@ def _load(kernel: Callable[..., Any], parameters: tuple[Parameter, ...]) -> int:
     is_ours = kernel.__module__.startswith("shortlist.")  # The key's digest covers no other source.
     key = repr((_toolchain(), kernel.__module__, kernel.__qualname__, parameters))
     library = binding.JITLibraryBuilder().add_object_img(cache.fetch("cpu", key, build) if is_ours else build())
-    for name in IMPORTED:
+    for name in _IMPORTED:
         library.import_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
     library.add_current_process().export_symbol(_SYMBOL)
     return keep_for_ever(library.link(linker, f"kernel{id(keep_for_ever(library))}"))[_SYMBOL]

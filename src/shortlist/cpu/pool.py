@@ -1,4 +1,4 @@
-"""The thread pool, and the native loop that runs a schedule on it.
+"""The thread pool, and the native loop that runs a program's steps on it.
 
 Workers are Python threads that never return from `serve`, so they never need the GIL. After a job they spin for about
 a tenth of a millisecond, since waking from sleep takes longer than a mid-sized job. One caller at a time has their
@@ -9,8 +9,7 @@ import ctypes
 import os
 import threading
 
-from ..language import Pointer, int64, kernel, routine
-from ..planning.schedule import OUT_OF_MEMORY
+from ..language import Pointer, inlined, int64, kernel, routine
 from ..threads import MAX_THREADS
 from .loader import keep_for_ever, kernel_address
 from .system import (
@@ -20,14 +19,11 @@ from .system import (
     atomic_swap,
     call_kernel,
     compare_and_swap,
-    free,
     pause,
     pointer_to,
-    reallocate,
     release_lock,
     wait_for_lock,
 )
-from .vectors import advanced, pointer_like
 
 # The pool's words. Those that threads contend for have a cache line each.
 CALLERS, UNCLAIMED, FINISHED = 0, 16, 32
@@ -39,11 +35,7 @@ LOCKS = ASLEEP + MAX_THREADS
 _TASK_BITS = 24
 _TASK_MASK = (1 << _TASK_BITS) - 1
 _SPINS = 5000
-
-# A program's header. The steps follow, as (function, tasks, first argument); then each argument as (source, addend),
-# where the source is a call's value, or one of the addresses below.
-POOL, STEPS, ARGUMENT_COUNT, SCRATCH_BYTES, PROGRAM_WORKSPACE_BYTES, THREADS, HEADER = range(7)
-FROM_NOTHING, FROM_SCRATCH, FROM_ARGUMENTS = -1, -2, -3
+STEP_WORDS = 3  # A step is (function, tasks, first argument).
 
 
 @routine
@@ -78,36 +70,25 @@ def serve(thread: int64, state: Pointer) -> None:
             idle = 0
 
 
-@kernel
-def run_program(address: int64, packed_values: Pointer) -> int64:
-    """Resolve a program's arguments against one call's values, run its steps in order, and return its report."""
-    program = pointer_to(address)
-    pool, values = pointer_to(program[POOL]), pointer_like(packed_values, program)
-    scratch_bytes, workspace_bytes = program[SCRATCH_BYTES], program[PROGRAM_WORKSPACE_BYTES]
-    threads = min(program[THREADS], pool[THREAD_LIMIT], pool[WORKERS] + 1)
-    block = reallocate(0, 64 + scratch_bytes + threads * workspace_bytes + 8 * program[ARGUMENT_COUNT])
-    if block == 0:
-        return OUT_OF_MEMORY
-    scratch = (block + 63) & -64
-    workspaces = scratch + scratch_bytes
-    arguments = workspaces + threads * workspace_bytes
-    sources = advanced(program, HEADER + 3 * program[STEPS])
-    for at in range(program[ARGUMENT_COUNT]):
-        source = sources[2 * at]
-        base = scratch if source == FROM_SCRATCH else arguments if source == FROM_ARGUMENTS else 0
-        pointer_to(arguments)[at] = (values[source] if source >= 0 else base) + sources[2 * at + 1]
-    pointer_to(scratch)[0] = 0
+@inlined
+def usable_threads(pool: Pointer, wanted: int64) -> int64:
+    return min(wanted, pool[THREAD_LIMIT], pool[WORKERS] + 1)
 
+
+@inlined
+def run_steps(
+    pool: Pointer, threads: int64, steps: Pointer, count: int64, arguments: int64, workspaces: int64, stride: int64
+) -> None:
+    """Run each step's tasks, and finish them before the next step's. Threads' workspaces are `stride` bytes apart."""
     has_help = threads > 1 and compare_and_swap(pool, CALLERS, 0, 1)
-    for step in range(program[STEPS]):
-        function, tasks = program[HEADER + 3 * step], program[HEADER + 3 * step + 1]
-        step_arguments = arguments + 8 * program[HEADER + 3 * step + 2]
+    for at in range(0, STEP_WORDS * count, STEP_WORDS):
+        function, tasks, step_arguments = steps[at], steps[at + 1], arguments + 8 * steps[at + 2]
         if not has_help or not 1 < tasks <= _TASK_MASK:
             for task in range(tasks):
                 call_kernel(function, task, workspaces, step_arguments)
             continue
         pool[FUNCTION], pool[ARGUMENTS] = function, step_arguments
-        pool[WORKSPACES], pool[WORKSPACE_BYTES], pool[FINISHED] = workspaces, workspace_bytes, 0
+        pool[WORKSPACES], pool[WORKSPACE_BYTES], pool[FINISHED] = workspaces, stride, 0
         atomic_swap(pool, UNCLAIMED, (min(threads, tasks) << _TASK_BITS | tasks) << _TASK_BITS)
         for thread in range(1, min(threads, tasks)):
             if atomic_read(pool, ASLEEP + thread) != 0 and atomic_swap(pool, ASLEEP + thread, 0) != 0:
@@ -120,9 +101,6 @@ def run_program(address: int64, packed_values: Pointer) -> int64:
                 wait_for_lock(pool[NAP_LOCK], 20)  # A worker may be waiting for this very core.
     if has_help:
         atomic_swap(pool, CALLERS, 0)
-    report = pointer_to(scratch)[0]
-    free(block)
-    return report
 
 
 _state = keep_for_ever((ctypes.c_int64 * (LOCKS + MAX_THREADS))())

@@ -1,9 +1,9 @@
-"""Turns a schedule into a table that the pool's native loop runs in one call."""
+"""Turns a schedule into a program, which runs in one native call."""
 
 import array
-import ctypes
 import functools
 import inspect
+import itertools
 import platform
 import struct
 from collections.abc import Callable
@@ -12,7 +12,6 @@ from typing import Any
 from ..language import Pointer, Table
 from ..planning.devices import Device
 from ..planning.schedule import (
-    OUT_OF_MEMORY,
     SCRATCH,
     WORD_FORMATS,
     Launch,
@@ -22,8 +21,12 @@ from ..planning.schedule import (
     split_arguments,
 )
 from ..threads import get_num_threads
-from . import pool
-from .loader import kernel_address
+from . import pool, program
+from .interpreter import built_in
+from .loader import keep_for_ever, kernel_address
+
+_SCALAR_SOURCES = {"q": program.INTEGER, "f": program.FLOAT32, "d": program.FLOAT64}
+_NO_MEMORY = keep_for_ever("shortlist: there is not enough memory for this call's temporary arrays")
 
 
 @functools.cache
@@ -45,65 +48,47 @@ def source(launch: Launch) -> str:
     return inspect.getsource(launch.kernel)
 
 
-def _source_of(kind: Any, value: Any, arrays: int) -> tuple[int, int]:
+def _argument(kind: Any, value: Any, arrays: int, scalar_sources: list[int]) -> tuple[int, int, int]:
     if kind is Pointer:
-        return pool.FROM_SCRATCH if value.array == SCRATCH else value.array, value.offset
+        return program.SCRATCH_START if value.array == SCRATCH else program.ARRAY, value.array, value.offset
     if type(value) is Scalar:
-        return arrays + value.index, 0
+        return scalar_sources[value.index], arrays + value.index, 0
     if kind is not Table and kind.kind == "f":
         value = int.from_bytes(struct.pack(WORD_FORMATS[kind.name], value), "little", signed=True)
-    return pool.FROM_NOTHING, value
+    return program.NOTHING, 0, value
 
 
-def program_of(schedule: Schedule, arrays: int, threads: int) -> "array.array[int]":
+def program_of(schedule: Schedule, arrays: int, scalar_format: str, threads: int) -> bytes:
+    scalar_sources = [_SCALAR_SOURCES[code] for code in scalar_format if code in _SCALAR_SOURCES]
     steps: list[int] = []
-    sources: list[int] = []
+    arguments: list[tuple[int, int, int]] = []
     for launch in schedule.launches:
         leaves: list[tuple[Any, Any]] = []
         function = kernel_address(launch.kernel, split_arguments(launch.kernel, launch.arguments, leaves))
-        first = len(sources) // 2
+        first = len(arguments)
         steps += function, launch.groups, first
-        tables: list[int] = []  # Each follows the arguments, behind its length.
+        tables = []  # Each follows the arguments, behind its length.
         for kind, value in leaves:
             if kind is Table:
-                tables += pool.FROM_NOTHING, len(value)
-                sources += pool.FROM_ARGUMENTS, 8 * (first + len(leaves) + len(tables) // 2)
-                for entry in value:
-                    tables += _source_of(Table, entry, arrays)
+                tables.append((program.NOTHING, 0, len(value)))
+                arguments.append((program.ARGUMENTS_START, 0, 8 * (first + len(leaves) + len(tables))))
+                tables += [_argument(Table, entry, arrays, scalar_sources) for entry in value]
             else:
-                sources += _source_of(kind, value, arrays)
-        sources += tables
+                arguments.append(_argument(kind, value, arrays, scalar_sources))
+        arguments += tables
     workspace = round_up(max((launch.workspace_bytes for launch in schedule.launches), default=0), 64)
-    header = (
-        pool.STATE_ADDRESS,
-        len(schedule.launches),
-        len(sources) // 2,
-        schedule.scratch_bytes or 64,
-        workspace,
-        threads,
-    )
-    return array.array("q", [*header, *steps, *sources])
+    sizes = len(schedule.launches), len(arguments), schedule.scratch_bytes or 64, workspace, threads
+    header = pool.STATE_ADDRESS, *sizes, id(int), id(MemoryError), id(_NO_MEMORY)
+    return array.array("q", [*header, *steps, *itertools.chain.from_iterable(arguments)]).tobytes()
 
 
 def bind(schedule: Schedule, arrays: int, scalar_format: str, library: Any) -> Callable[..., int]:
     threads = min(get_num_threads(), max((launch.groups for launch in schedule.launches), default=1))
-    program = program_of(schedule, arrays, threads)
-    address = (ctypes.c_int64 * len(program)).from_buffer(program)
-    run_program = native_function(pool.run_program)
-    pack = struct.Struct("Q" * arrays + scalar_format).pack
+    run = built_in(program.run_program, program_of(schedule, arrays, scalar_format, threads))
 
-    def launch(*values: Any) -> int:
-        if threads > 1 and not pool.has_workers(threads):  # At first, and again after a fork.
+    def run_with_workers(*values: Any) -> int:
+        if not pool.has_workers(threads):  # At first, and again after a fork.
             pool.start_workers(threads)
-        report = run_program(address, pack(*values))
-        if report == OUT_OF_MEMORY:
-            raise MemoryError("shortlist: there is not enough memory for this call's temporary arrays")
-        return report
+        return run(*values)
 
-    return launch
-
-
-@functools.cache
-def native_function(kernel: Callable[..., int]) -> Any:
-    """A kernel with no launch arguments, to be called with two pointers. It runs without the GIL."""
-    return ctypes.CFUNCTYPE(ctypes.c_int64)(kernel_address(kernel))
+    return run_with_workers if threads > 1 else run

@@ -7,7 +7,6 @@ from llvmlite import ir
 from ..language import Pointer, Value, int8, int32, int64, rule
 from .emitter import Address, Register, builder, call, llvm_type
 
-IMPORTED = ("PyMem_RawRealloc", "PyMem_RawFree", "PyThread_acquire_lock_timed", "PyThread_release_lock")
 _WORD = llvm_type(int64)
 
 
