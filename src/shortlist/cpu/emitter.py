@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from ..language import ScalarType, int64
+from ..language import ScalarType, boolean, int64
 from ..language.traced import COMPARISONS, Emitter, Traced, as_type, convert, emitter
 
 _INTEGER_OPERATIONS = {"+": "add", "-": "sub", "*": "mul", "&": "and_", "|": "or_", "^": "xor", "<<": "shl"}
@@ -21,6 +21,11 @@ def llvm_type(scalar: ScalarType, lanes: int | None = None) -> ir.Type:
         ir.IntType(scalar.bits) if scalar.kind != "f" else ir.FloatType() if scalar.bits == 32 else ir.DoubleType()
     )
     return ir.VectorType(element, lanes) if lanes else element
+
+
+def suffix_for(scalar: ScalarType, lanes: int) -> str:
+    """How the name of an LLVM intrinsic gives a vector's type."""
+    return f"v{lanes}{'f' if scalar.kind == 'f' else 'i'}{scalar.bits}"
 
 
 def builder() -> ir.IRBuilder:
@@ -64,7 +69,17 @@ class Address:
         return Address(builder().bitcast(self.value, llvm_type(scalar).as_pointer()), scalar)
 
     def __getitem__(self, index: Any) -> Register:
-        return Register(builder().load(self.at(index), align=1), self.type)
+        """One element or, for a vector of indices, a vector of them."""
+        lanes = getattr(index, "lanes", None)
+        if not lanes:
+            return Register(builder().load(self.at(index), align=1), self.type)
+        start = Register(builder().ptrtoint(self.value, llvm_type(int64)), int64)
+        addresses = (start + convert(index, int64) * self.type.bytes).value
+        pointers = builder().inttoptr(addresses, ir.VectorType(self.value.type, lanes))
+        result = llvm_type(self.type, lanes)
+        arguments = pointers, LANE_NUMBER(1), llvm_type(boolean, lanes)([1] * lanes), result(ir.Undefined)
+        name = f"llvm.masked.gather.{suffix_for(self.type, lanes)}.v{lanes}p0"
+        return Register(call(name, result, *arguments), self.type, lanes)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         builder().store(as_type(value, self.type).value, self.at(index), align=1)  # type: ignore[attr-defined]

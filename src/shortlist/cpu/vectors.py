@@ -6,8 +6,8 @@ No load or store assumes alignment. A bit mask is an int64 whose bit i stands fo
 
 from llvmlite import ir
 
-from ..language import Pointer, Value, boolean, int32, int64, like, minimum, rule, select, uint64
-from .emitter import LANE_NUMBER, Address, Register, builder, call, llvm_type
+from ..language import Pointer, Value, boolean, float64, int8, int32, int64, like, minimum, rule, select, uint64
+from .emitter import LANE_NUMBER, Address, Register, builder, call, llvm_type, suffix_for
 
 VECTOR_BYTES = 64
 _STREAM_AHEAD_BYTES = 4096
@@ -15,7 +15,8 @@ _BYTE_POINTER = ir.IntType(8).as_pointer()
 
 
 def _suffix(vector: Register) -> str:
-    return f"v{vector.lanes}{'f' if vector.type.kind == 'f' else 'i'}{vector.type.bits}"
+    assert vector.lanes
+    return suffix_for(vector.type, vector.lanes)
 
 
 @rule
@@ -58,6 +59,15 @@ def lane_numbers(model: Value) -> Value:
 
 
 @rule
+def joined(vectors: list[Value]) -> Value:
+    """A power of two of like vectors, end to end."""
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [first.shuffled([*range(2 * first.lanes)], second) for first, second in pairs]
+    return vectors[0]
+
+
+@rule
 def first_lanes(model: Value, count: Value) -> Value:
     """True in the first `count` lanes of a vector as long as the model."""
     return from_bits(low_bits(count), model)
@@ -81,6 +91,17 @@ def store(pointer: Pointer, at: Value, vector: Value) -> None:
 
 
 @rule
+def store_in_lane(pointer: Pointer, at: Value, place: Value, value: Value, LANES: int) -> None:
+    """Change one lane of a stored vector by rewriting it all: a vector load would stall on a narrower store."""
+    held = load(pointer, at, LANES)
+    # Unless the other lanes' origin is hidden from it, LLVM makes this a masked store, which stalls just the same.
+    opaque = builder().bitcast(held.value, llvm_type(float64, LANES * pointer.type.bytes // 8))
+    fence = f"llvm.arithmetic.fence.v{opaque.type.count}f64"
+    held.value = builder().bitcast(call(fence, opaque.type, opaque), held.value.type)
+    store(pointer, at, select(from_bits(1 << place, held), value, held))
+
+
+@rule
 def load_first(pointer: Pointer, at: Value, count: Value, LANES: int = 0) -> Value:
     """Touches only `count` elements, and leaves zeros in the other lanes. Slow on some processors: use it at edges."""
     zeros = like(pointer, 0).spread(LANES or lanes_of(pointer))
@@ -88,6 +109,30 @@ def load_first(pointer: Pointer, at: Value, count: Value, LANES: int = 0) -> Val
     return Register(
         call(f"llvm.masked.load.{_suffix(zeros)}.p0", zeros.value.type, *arguments), zeros.type, zeros.lanes
     )
+
+
+def _chosen_lanes(bits: Value) -> Value:
+    """The numbers of the bits that are set among the low eight, from a table."""
+    module, name = builder().module, "chosen_lanes"
+    if name not in module.globals:
+        orders = bytearray(at for mask in range(256) for at in sorted(range(8), key=lambda at: not mask >> at & 1))
+        table = ir.GlobalVariable(module, ir.ArrayType(ir.IntType(8), len(orders)), name)
+        table.initializer, table.global_constant, table.linkage = table.value_type(orders), True, "private"
+    return int32(load(Address(module.globals[name], int8).cast(int8), 8 * (bits & 255), 8))
+
+
+@rule
+def store_chosen(pointer: Pointer, at: Value, vector: Value, bits: Value) -> None:
+    """Store the lanes that `bits` choose, side by side. Up to the vector's length is overwritten.
+
+    LLVM 22's own compress crashes on vectors wider than a register, so this permutes eight lanes at a time.
+    """
+    for first in range(0, vector.lanes, 8):
+        eight, order = vector.shuffled([*range(first, first + 8)]), _chosen_lanes(bits >> first)
+        moved = eight.value
+        for place in range(8):
+            moved = builder().insert_element(moved, lane(eight, lane(order, place)).value, LANE_NUMBER(place))
+        store(pointer, at + count_bits(bits & (1 << first) - 1), Register(moved, vector.type, 8))
 
 
 @rule

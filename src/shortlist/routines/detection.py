@@ -7,6 +7,7 @@ from ..language import (
     Pointer,
     Table,
     Value,
+    Values,
     bitcast,
     convert,
     float32,
@@ -147,10 +148,14 @@ def read_number(field: Field, image: int64, anchor: int64, label: int64) -> Valu
 
 
 @rule
+def real_box(field: Field, stored: Values, REAL: Value) -> Box:
+    return Box(*(convert(real_value(bits, field.DTYPE, field.scale, field.zero_point), REAL) for bits in stored))
+
+
+@rule
 def read_box(field: Field, image: int64, anchor: int64, label: int64, REAL: Value = float32) -> Box:
     first = offset_in(field, image, anchor, label)
-    stored = [field.data[first + coordinate * field.coordinate_stride] for coordinate in range(4)]
-    return Box(*(convert(real_value(bits, field.DTYPE, field.scale, field.zero_point), REAL) for bits in stored))
+    return real_box(field, [field.data[first + coordinate * field.coordinate_stride] for coordinate in range(4)], REAL)
 
 
 @rule

@@ -21,8 +21,9 @@ from ...routines.detection import (
     store_row,
 )
 from ..system import address_of, free, pointer_to, reallocate
-from ..vectors import advanced, lowest
-from .batches import next_batch
+from ..vectors import advanced
+from .batches import SLACK, take_batch
+from .ranking import Ranked
 from .scan import (
     LANES,
     LIST_ADDRESS,
@@ -33,7 +34,7 @@ from .scan import (
     scan_across_anchors,
     scan_across_classes,
 )
-from .suppression import admit, make_kept
+from .suppression import ROUND, admit, begin_round, make_kept, put_forward, waiting_box
 from .work import share_of, task_count
 
 
@@ -43,7 +44,7 @@ def _join_lists(lists: Pointer, parts: int64) -> tuple[Pointer, int64]:
     total = 0
     for part in range(parts):
         total += lists[part * LIST_WORDS + LIST_COUNT]
-    words, count = pointer_to(reallocate(0, 8 * (total + LANES))), 0
+    words, count = pointer_to(reallocate(0, 12 * (total + SLACK))), 0
     for part in range(parts):
         listed, size = pointer_to(lists[part * LIST_WORDS + LIST_ADDRESS]), lists[part * LIST_WORDS + LIST_COUNT]
         for at in range(size if address_of(words) != 0 else 0):
@@ -66,40 +67,50 @@ def suppress_candidates(
     report: Pointer,
 ) -> None:
     """A task for each image. It orders and decodes only as many candidates as it needs, and stops when full."""
-    seen_in, found_in = pointer_as(workspace, int32), advanced(pointer_as(workspace, int32), classes)
+    in_round = pointer_as(workspace, int64)
+    seen_in = pointer_as(advanced(in_round, ROUND), int32)
+    found_in = advanced(seen_in, classes)
     for label in range(2 * classes):
         seen_in[label] = 0
     words, count = _join_lists(advanced(lists, image * parts * LIST_WORDS), parts)
     # Without classes, a box that its class has no room for still suppresses others.
     keeps_surplus = limits.agnostic != 0 and limits.max_per_class < found.slots
     most = min(count, limits.max_candidates)
-    kept = make_kept(
-        0 if limits.suppresses == 0 else most if keeps_surplus else min(most, found.slots), limits.threshold
-    )
+    capacity = 0 if limits.suppresses == 0 else most if keeps_surplus else min(most, found.slots)
+    kept = make_kept(capacity, limits.threshold, limits.eta, int32(0))
     failed, seen, total = address_of(words) == 0 or address_of(kept.state) == 0, 0, 0
-    ceiling, wanted = ~lowest(words), min(most, (4 if limits.suppresses != 0 else 1) * found.slots)
+    # A word holds its candidate's place, so the indices that go with the words are never read.
+    items = Ranked(words, pointer_as(advanced(words, count + SLACK), int32))
+    wanted = min(most, (4 if limits.suppresses != 0 else 1) * found.slots)
     while not failed and seen < most and total < found.slots:
-        batch, size, bar, memory = next_batch(words, count, lowest(words), ceiling, wanted)
+        batch, size, memory = take_batch(items, count - seen, wanted)
         failed = memory == 0
-        for at in range(min(size, most - seen)):
-            score, anchor, label = split_candidate(batch.keys[at], classes)
-            seen_in[label] += 1
-            has_room = found_in[label] < limits.max_per_class
-            if seen_in[label] > limits.candidates_per_class or not (has_room or keeps_surplus):
-                continue
-            box = decode_box(decoding, image, anchor, label)
-            rivals = 0 if limits.agnostic != 0 else label
-            if limits.suppresses != 0 and not admit(kept, box, rivals, limits.threshold, limits.eta):
-                continue
-            if has_room:
-                store_detection(found, image * found.slots + total, box, score, label, anchor)
-                found_in[label] += 1
-                total += 1
-                if total == found.slots:
-                    break
+        at, stop = 0, min(size, most - seen)
+        while at < stop and total < found.slots:
+            waiting = 0
+            while at < stop and waiting < min(ROUND, found.slots - total + 8):
+                score, anchor, label = split_candidate(batch.keys[at], classes)
+                seen_in[label] += 1
+                has_room = found_in[label] < limits.max_per_class
+                if seen_in[label] <= limits.candidates_per_class and (has_room or keeps_surplus):
+                    rivals = int32(0 if limits.agnostic != 0 else label)
+                    put_forward(kept, waiting, decode_box(decoding, image, anchor, label), rivals)
+                    in_round[waiting] = batch.keys[at]
+                    waiting += 1
+                at += 1
+            begin_round(kept, waiting)
+            for place in range(waiting):
+                score, anchor, label = split_candidate(in_round[place], classes)
+                has_room = found_in[label] < limits.max_per_class
+                if (has_room or keeps_surplus) and (limits.suppresses == 0 or admit(kept, place)) and has_room:
+                    store_detection(found, image * found.slots + total, waiting_box(kept, place), score, label, anchor)
+                    found_in[label] += 1
+                    total += 1
+                    if total == found.slots:
+                        break
         free(memory)
         seen += size
-        ceiling, wanted = bar - 1, 4 * seen
+        wanted = 3 * seen
     free(address_of(words))
     free(address_of(kept.state))
     if failed:
@@ -142,7 +153,7 @@ def _schedule(problem: Detection, device: Device, scan_kernel: Callable[..., Non
     suppressing = lists, parts, scoring.classes, problem.decoding, problem.limits, found, REPORT
     launches = [
         Launch(scan_kernel, (scoring, scan), images * parts, workspace_bytes=WORKSPACE_BYTES),
-        Launch(suppress_candidates, suppressing, images, workspace_bytes=8 * scoring.classes),
+        Launch(suppress_candidates, suppressing, images, workspace_bytes=8 * (ROUND + scoring.classes)),
     ]
     if problem.row_count is not None:
         arranging = found, images, scoring.classes, problem.rows, problem.row_count

@@ -22,6 +22,7 @@ from ..vectors import (
     lowest,
     spread,
     store,
+    store_chosen,
 )
 
 _MOST_TO_COUNT = 96  # Up to here, comparing all pairs beats passes with a fixed cost. Counts must fit an int8.
@@ -33,6 +34,21 @@ class Ranked(NamedTuple):
 
     keys: Pointer
     indices: Pointer
+
+
+@rule
+def append_all(items: Ranked, count: int64, keys: Value, indices: Value) -> int64:
+    store(items.keys, count, keys)
+    store(items.indices, count, indices)
+    return count + keys.lanes
+
+
+@rule
+def append_chosen(items: Ranked, count: int64, keys: Value, indices: Value, chosen: int64) -> int64:
+    """Add the lanes that `chosen` has bits for, and return the new count. It writes whole vectors."""
+    store_chosen(items.keys, count, keys, chosen)
+    store_chosen(items.indices, count, indices, chosen)
+    return count + count_bits(chosen)
 
 
 @rule

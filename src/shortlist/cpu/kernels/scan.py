@@ -23,7 +23,6 @@ from ..vectors import (
     lane_numbers,
     lane_sum,
     load,
-    load_first,
     low_bits,
     lowest,
     pointer_like,
@@ -31,9 +30,9 @@ from ..vectors import (
     spread,
     store,
 )
+from .strided import LANES, load_strided
 from .work import share_of
 
-LANES = 16
 BAND = 2048  # Anchors whose peaks are found together, so that each class's scores are read as one long run.
 _ANCHORS_AHEAD = 8
 WORKSPACE_BYTES = 8 * LANES + 4 * BAND
@@ -85,28 +84,9 @@ def _keys(scoring: Scoring, logits: Value, top: Value, total: Value, weight: Val
 
 
 @inlined
-def _read(field: Field, at: int64, stride: int64, count: int64, staging: Pointer) -> Value:
-    """Up to LANES numbers, `stride` apart."""
-    if stride == 1:
-        return value_in(
-            field, load(field.data, at, LANES) if count >= LANES else load_first(field.data, at, count, LANES)
-        )
-    if stride == 2 and count > LANES:
-        return value_in(field, _load_every_other(field.data, at))
-    staged = pointer_like(staging, field.data)
-    for item in range(min(count, LANES)):
-        staged[item] = field.data[at + item * stride]
-    return value_in(field, load(staged, 0, LANES))
-
-
-@rule
-def _load_every_other(data: Pointer, at: int64) -> Value:
-    return load(data, at, 2 * LANES).shuffled([*range(0, 2 * LANES, 2)])
-
-
-@inlined
 def _across_anchors(field: Field, image: int64, anchor: int64, label: int64, stop: int64, staging: Pointer) -> Value:
-    return _read(field, offset_in(field, image, anchor, label), field.anchor_stride, stop - anchor, staging)
+    at = offset_in(field, image, anchor, label)
+    return value_in(field, load_strided(field.data, at, field.anchor_stride, stop - anchor, staging))
 
 
 @inlined
