@@ -19,13 +19,28 @@ from ...language.traced import as_type
 from .writer import Expression, Memory, writer
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
-    getattr(ast, node): getattr(operator, function)
-    for node, function in map(
-        lambda pair: pair.split(":"),
-        "Add:add Sub:sub Mult:mul Div:truediv FloorDiv:floordiv Mod:mod Pow:pow LShift:lshift RShift:rshift "
-        "BitAnd:and_ BitOr:or_ BitXor:xor USub:neg Invert:invert Lt:lt LtE:le Gt:gt GtE:ge Eq:eq NotEq:ne "
-        "Is:is_ IsNot:is_not".split(),
-    )
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.USub: operator.neg,
+    ast.Invert: operator.invert,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
 }
 _COMPILE_TIME_FUNCTIONS = (len, range, unrolled, float)
 
