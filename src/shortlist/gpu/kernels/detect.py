@@ -30,6 +30,8 @@ from .teams import count_flags
 
 
 class _Remaining(NamedTuple):
+    """The candidates of an image that are not yet ordered: those below `ceiling`."""
+
     ranks: Pointer
     ceiling: uint64
 
@@ -172,6 +174,7 @@ def arrange_rows(found: Found, images: int64, parts: int64, rows: Pointer, row_c
 
 
 def _kept_capacity(problem: Detection, group: int) -> int:
+    """The most boxes that suppression may have to remember for an image."""
     limits = problem.limits
     most = min(most_candidates(problem.scoring), limits.max_candidates)
     if limits.max_per_class >= problem.slots:

@@ -34,6 +34,7 @@ def clear_report(report: Pointer) -> None:
 
 @kernel
 def check_indices(indices: Pointer, dims: Table, bound: int64, report: Pointer) -> None:
+    """Raises the report if an index is out of range, and `gather_words` then writes nothing."""
     if global_id() < count_positions(dims) and not in_range(indices[locate(global_id(), dims)[0]], bound):
         atomic_or(pointer_as(report, int32), 0, 1)
 

@@ -41,6 +41,7 @@ TILE_BYTES = 16 << 10
 
 @routine
 def _insert(best: Values, rank: Value) -> None:
+    """`best` stays in falling order, and its lowest drops out."""
     for slot in unrolled(len(best)):
         best[slot], rank = maximum(best[slot], rank), minimum(best[slot], rank)
 

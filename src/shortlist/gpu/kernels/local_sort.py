@@ -94,6 +94,7 @@ def _bucket_of(sorter: Sorter, rank: Value) -> int32:
 
 @routine
 def _add_up_buckets(sorter: Sorter, size: int32, wanted: int32) -> None:
+    """Turn the tallies of `size` buckets into their ends, and note the bucket of the `wanted`-th rank."""
     lane, end = local_id(), int32(0)
     if lane < size:
         for step in unrolled(_BLOCK):
@@ -132,6 +133,7 @@ def _finish_buckets(sorter: Sorter, stop: int32) -> None:
 
 @routine
 def _sort_by_buckets(sorter: Sorter, count: int32, buckets: int32, wanted: int32, only_bound: Value) -> Value:
+    """Count each bucket's ranks. Unless `only_bound`, move them there, and order the buckets that are wanted."""
     GROUP = group_size()
     held = [sorter.ranks.type(0) for _ in unrolled(sorter.ITEMS)]
     tickets = [int32(0) for _ in unrolled(sorter.ITEMS)]  # The bucket in the low byte, and above it the turn there.

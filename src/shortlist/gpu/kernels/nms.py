@@ -42,6 +42,7 @@ class Queue(NamedTuple):
 
 @routine
 def _entrant(queue: Queue, position: int64, stop: int64) -> tuple[Entrant, int64]:
+    """The candidate at `position` in the queue, and its index. From `stop` on, one that is already decided."""
     proposals = queue.proposals
     zero, index, label = proposals.REAL(0.0), int64(0), queue.kept.labels.type(0)
     box, passes = Box(zero, zero, zero, zero), position < stop
@@ -82,6 +83,10 @@ def prune_block(queue: Queue, start: int64, size: int64, slices: int64) -> None:
 
 @kernel
 def settle_block(queue: Queue, start: int64, size: int64, flags: int64, out: Pointer) -> None:
+    """One group decides the `size` candidates from `start`, a batch at a time, and appends the kept to `out`.
+
+    It leaves the pruning flags clear for the next block; the first block clears all `flags` of them.
+    """
     threshold, eta = thresholds_of(queue.proposals)
     stop, stage = (
         min(start + size, queue.count, queue.max_candidates),

@@ -35,9 +35,11 @@ _LONGEST_FOR_INT32 = 2**31 - 2**24  # Loops may step a little past the end of a 
 
 
 class Rows(NamedTuple):
+    """`count` rows of `n` elements, to be ranked."""
+
     x: Pointer
-    dims: Table
-    along: Table
+    dims: Table  # From a row's number to where it starts, and where its winners go.
+    along: Table  # From an index to its offset in the row.
     count: int64
     n: int64
     order: Order

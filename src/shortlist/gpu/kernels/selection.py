@@ -31,6 +31,7 @@ _GROUP = 256
 _ITEMS_PER_UNIT = 1024  # Work-items that keep a multiprocessor's memory pipeline full.
 _MAX_INSERTED = 16
 _LEVEL_COST = 40_000  # A further level of peaks costs a group as much as reading this many elements.
+_LAUNCH_COST = 40_000  # Likewise for the launch that finds the first level.
 
 
 def _group(device: Device, wanted: int = _GROUP) -> int:
@@ -53,6 +54,7 @@ def _merge_launch(problem: Selection, device: Device, rows: Rows, partial: Ref, 
 @register(BestIndex, "gpu")
 @register(BestK, "gpu")
 def tiny_rows(problem: Selection, device: Device) -> Schedule | Refusal:
+    """A work-item for each row, fed through local memory so that reads stay coalesced."""
     group, row_bytes = _group(device, 128), problem.n * problem.dtype.itemsize
     fitting = (TILE_BYTES - WIDEST_LOAD) // row_bytes
     if not problem.rows_are_contiguous or len(problem.rows) > 1 or problem.rows[0][1] != problem.n:
@@ -80,6 +82,7 @@ def _columns_per_item(problem: Selection, device: Device, registers: int) -> int
 @register(BestIndex, "gpu", items_per_unit=(512, 1024), loads=(4, 8))
 @register(BestK, "gpu", items_per_unit=(512, 1024), loads=(4, 8))
 def columns(problem: Selection, device: Device, items_per_unit: int = 512, loads: int = 0) -> Schedule | Refusal:
+    """Neighbouring work-items take neighbouring rows. Too few rows are cut into pieces, and merged afterwards."""
     n, k = problem.n, problem.k
     if k > _MAX_INSERTED:
         return Refusal(f"insertion is for k up to {_MAX_INSERTED}, not {k}")
@@ -99,6 +102,7 @@ def columns(problem: Selection, device: Device, items_per_unit: int = 512, loads
 
 @register(BestIndex, "gpu", team=(4, 32, 256), items_per_unit=(1024, 4096))
 def team_per_row(problem: BestIndex, device: Device, team: int = 0, items_per_unit: int = 0) -> Schedule:
+    """argmax of any rows. The longer they are, the larger the team; a few long ones are cut into pieces."""
     vectors, group, scratch = vectors_per_row(problem), _group(device), Scratch()
     # One wave of groups streams a big array best; a smaller one gains from starting all its loads at once.
     items_per_unit = items_per_unit or (1024 if problem.row_count * vectors > 2**23 else 2048)
@@ -118,6 +122,7 @@ def team_per_row(problem: BestIndex, device: Device, team: int = 0, items_per_un
 
 @register(BestK, "gpu", team=(8, 32, 256))
 def registers(problem: BestK, device: Device, team: int = 0) -> Schedule | Refusal:
+    """A small k of rows so short that a team can hold one in its registers."""
     vectors, group, k = vectors_per_row(problem), _group(device), problem.k
     rows = rows_of(problem)
     most = max(1, min(8, 64 * 4 * problem.dtype.itemsize // (WIDEST_LOAD * rows.RANK.bytes)))
@@ -160,6 +165,7 @@ def _chunk_levels(problem: BestK, vectors: int, group: int) -> tuple[float, int,
 
 @register(BestK, "gpu", group=(256, 512, 1024), shift_by=(-1, 0, 1))
 def chunk_peaks(problem: BestK, device: Device, group: int = 0, shift_by: int = 0) -> Schedule | Refusal:
+    """Long rows: a launch for each level of peaks, then a group for each row reads the best chunks again."""
     rows, vectors, k = rows_of(problem, narrow=False), vectors_per_row(problem), problem.k
     group, items = _collector_shape(problem, device, rows, group)
     if 2 * k > group * items:
@@ -183,12 +189,13 @@ def chunk_peaks(problem: BestK, device: Device, group: int = 0, shift_by: int = 
         vectors = ceil_div(here * key.bytes, WIDEST_LOAD)
     arguments = rows, problem.winners, k, Levels(peaks, count, chunks, pitch, shift), items, True
     launches.append(Launch(top_by_group, arguments, problem.row_count, group))
-    drawback = "the rows are too short to repay a second launch" if 4 * problem.n < cost + 40_000 else ""
+    drawback = "the rows are too short to repay a second launch" if 4 * problem.n < cost + _LAUNCH_COST else ""
     return Schedule(launches, scratch.bytes, drawback=drawback)
 
 
 @register(BestK, "gpu", group=(256, 512, 1024))
 def group_per_row(problem: BestK, device: Device, group: int = 0) -> Schedule | Refusal:
+    """Rows of middling length: one group reads all of a row, in a single launch."""
     rows, k = rows_of(problem, narrow=False), problem.k
     group, items = _collector_shape(problem, device, rows, group)
     if 2 * k > group * items:
@@ -199,6 +206,7 @@ def group_per_row(problem: BestK, device: Device, group: int = 0) -> Schedule | 
 
 @register(BestK, "gpu")
 def merge_sort(problem: BestK, device: Device) -> Schedule | Refusal:
+    """The last resort, for a k that local memory has no room for."""
     if problem.k > int32.max:
         return Refusal(f"k is limited to {int32.max}")
     scratch = Scratch()

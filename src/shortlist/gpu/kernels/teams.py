@@ -31,6 +31,7 @@ def _subgroup_rank_max(rank: Value, WIDTH: int) -> Value:
 
 @rule
 def _strides(first: int, TEAM: int) -> tuple[int, ...]:
+    """Each round through local memory joins eight runs of this many work-items."""
     return tuple(first << shift for shift in range(0, 10, 3) if first << shift < TEAM)
 
 

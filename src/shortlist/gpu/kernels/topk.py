@@ -42,6 +42,7 @@ def _ranks_of_vector(line: Line, first: Value, words: Values, RANK: Value) -> Va
 
 @rule
 def _best_below(ranks: Values, ceiling: Value) -> Value:
+    """The highest rank below `ceiling`, or zero."""
     if ceiling.type is uint32:
         # Subtraction wraps what is below the ceiling above all the rest, which saves a comparison for each.
         return select(ceiling != 0, highest(tuple(rank - ceiling for rank in (*ranks, uint32(0)))) + ceiling, 0)
