@@ -24,6 +24,22 @@ def device(request):
     return backend(request.param)
 
 
+def _if_chosen(request, name):
+    if name not in request.config.getoption("backends").split(","):
+        pytest.skip(f"{name} is not among --backends")
+    return backend(name)
+
+
+@pytest.fixture
+def cuda(request):
+    return _if_chosen(request, "cuda")
+
+
+@pytest.fixture
+def opencl(request):
+    return _if_chosen(request, "opencl")
+
+
 @pytest.fixture
 def set_threads(monkeypatch):
     """`sl.set_num_threads`, undone after the test."""

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from array_oracles import assert_same_bits, expected_of
-from backends import backend
 
 import shortlist as sl
 
@@ -21,13 +20,6 @@ CALLS = {
     "take_along_axis": (sl.take_along_axis, [PICKS], {"mode": "wrap"}),
     "flip": (sl.flip, [], {"axis": 1}),
 }
-
-
-@pytest.fixture
-def cuda(request):
-    if "cuda" not in request.config.getoption("backends").split(","):
-        pytest.skip("cuda is not among --backends")
-    return backend("cuda")
 
 
 @pytest.fixture

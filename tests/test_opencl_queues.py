@@ -2,17 +2,15 @@
 
 import numpy as np
 import pytest
-from backends import backend
 
 import shortlist as sl
 
 
 @pytest.mark.parametrize("out_of_order", [False, True])
-def test_calls_that_share_a_memory_pool_do_not_share_scratch(out_of_order):
-    device = backend("opencl")
+def test_calls_that_share_a_memory_pool_do_not_share_scratch(opencl, out_of_order):
     from pyopencl import tools
 
-    cl, context = device.cl, device.queue.context
+    cl, context = opencl.cl, opencl.queue.context
     properties = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE if out_of_order else 0
     queues = [cl.CommandQueue(context, properties=properties) for _ in range(1 if out_of_order else 2)]
     pool = tools.MemoryPool(tools.ImmediateAllocator(queues[0]))
@@ -23,14 +21,13 @@ def test_calls_that_share_a_memory_pool_do_not_share_scratch(out_of_order):
         assert [int(result.get()) for result in results] == rows.argmax(1).tolist()
 
 
-def test_out_may_be_in_shared_virtual_memory():
-    device = backend("opencl")
+def test_out_may_be_in_shared_virtual_memory(opencl):
     from pyopencl import characterize, tools
 
-    if not characterize.has_coarse_grain_buffer_svm(device.queue.device):
+    if not characterize.has_coarse_grain_buffer_svm(opencl.queue.device):
         pytest.skip("the device has no shared virtual memory")
-    allocator = tools.SVMAllocator(device.queue.context, alignment=64, queue=device.queue)
-    x, out = (device.cl.array.to_device(device.queue, np.float32([1, 2, 3]), allocator=allocator) for _ in range(2))
+    allocator = tools.SVMAllocator(opencl.queue.context, alignment=64, queue=opencl.queue)
+    x, out = (opencl.cl.array.to_device(opencl.queue, np.float32([1, 2, 3]), allocator=allocator) for _ in range(2))
     assert sl.flip(x, 0, out=out).get().tolist() == [3, 2, 1]
     with pytest.raises(ValueError, match="must not overlap x"):
         sl.flip(x, 0, out=x)

@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import pytest
-from backends import backend
 from detection_checks import assert_same, kernel_names
 from detection_scenes import in_format, make_head, make_scores, make_ssd, stored_as
 from numpy.testing import assert_array_equal
@@ -132,8 +131,7 @@ def captured(cuda, function):
 
 
 @pytest.mark.parametrize("name", FIXED_SHAPE)
-def test_a_cuda_graph_replays_on_new_data(name):
-    cuda = backend("cuda")
+def test_a_cuda_graph_replays_on_new_data(cuda, name):
     op, arrays, options = make_call(name, 0)
     inputs = [cuda.put(array) for array in arrays]
     graph, result = captured(cuda, lambda: op(*inputs, **options))
@@ -145,12 +143,11 @@ def test_a_cuda_graph_replays_on_new_data(name):
         assert_same(cuda.fetch(result), op(*fresh, **options))
 
 
-def test_a_cuda_graph_takes_in_take_and_to_image():
+def test_a_cuda_graph_takes_in_take_and_to_image(cuda):
     def pipeline(head):
         found = sl.heads.yolov8(head, num_classes=2).to_image((640, 640), [(480, 640), (900, 300)])
         return found.boxes, found.take(head[:, 6:].mT)
 
-    cuda = backend("cuda")
     head, fresh = cuda.put(make_call("yolov8", 0)[1][0]), make_call("yolov8", 1)[1][0]
     graph, results = captured(cuda, lambda: pipeline(head))
     head.copy_(cuda.put(fresh))
@@ -160,8 +157,7 @@ def test_a_cuda_graph_takes_in_take_and_to_image():
 
 
 @pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
-def test_nms_refuses_cuda_graph_capture_and_points_to_detect():
-    cuda = backend("cuda")
+def test_nms_refuses_cuda_graph_capture_and_points_to_detect(cuda):
     _, arrays, options = make_call("nms", 0)
     inputs = [cuda.put(array) for array in arrays]
     with pytest.raises(ValueError, match=r"nms: .*detect"):

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from backends import backend
 from small_calls import small_calls
 from small_kernels import run_kernel
 
@@ -105,8 +104,8 @@ def test_pocl_before_7_is_refused(platform, is_refused):
     assert (opencl.refusal_of(platform) is not None) == is_refused
 
 
-def test_a_refused_driver_is_not_listed_and_runs_nothing(monkeypatch):
-    device = backend("opencl")
+def test_a_refused_driver_is_not_listed_and_runs_nothing(request, monkeypatch):
+    device = request.getfixturevalue("opencl")  # Here the plain name is the module's.
     monkeypatch.setattr(opencl, "refusal_of", lambda platform: "it is too old")
     assert sl.unavailable_backends()["opencl"] == "it is too old"
     with pytest.raises(ValueError, match="too old"):
@@ -122,11 +121,9 @@ def reverse_through_local_memory(source: Pointer, target: Pointer, count: int64,
 
 
 @pytest.fixture
-def reverse(request):
-    if "opencl" not in request.config.getoption("backends"):
-        pytest.skip("OpenCL is not among the back ends to test")
+def reverse(opencl):
     row = np.arange(64, dtype=np.int8)
-    return lambda size: run_kernel(backend("opencl"), reverse_through_local_memory, [row], ["int8"], size)[0].tolist()
+    return lambda size: run_kernel(opencl, reverse_through_local_memory, [row], ["int8"], size)[0].tolist()
 
 
 def test_a_launch_may_use_all_the_local_memory_and_no_more(reverse):
