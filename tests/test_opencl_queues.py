@@ -1,5 +1,7 @@
 """PyOpenCL's pools, queues and shared virtual memory."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -19,6 +21,26 @@ def test_calls_that_share_a_memory_pool_do_not_share_scratch(opencl, out_of_orde
     for _ in range(10):
         results = [sl.argmax(array) for array in arrays]
         assert [int(result.get()) for result in results] == rows.argmax(1).tolist()
+
+
+@pytest.mark.parametrize("pending", ["x", "out"])
+def test_a_call_waits_for_work_on_another_queue_and_leaves_its_own_event(opencl, pending):
+    cl, side = opencl.cl, opencl.cl.CommandQueue(opencl.queue.context)
+    arrays = {"x": opencl.put(np.float32([1, 2, 3, 4])), "out": opencl.put(np.zeros(4, np.float32))}
+    late, gate = opencl.put(np.float32([5, 6, 7, 8])), cl.UserEvent(side.context)
+    sl.flip(arrays["x"], 0, out=arrays["out"]).finish()  # Compiling would outlast the delay.
+    try:
+        arrays[pending].add_event(cl.enqueue_copy(side, arrays[pending].data, late.data, wait_for=[gate]))
+        sl.flip(arrays["x"], 0, out=arrays["out"])
+        opencl.queue.flush()
+        time.sleep(0.1)  # A kernel that did not wait would run now.
+        for array in arrays.values():
+            assert array.events[-1].command_type == cl.command_type.NDRANGE_KERNEL
+            assert array.events[-1].command_execution_status != cl.command_execution_status.COMPLETE
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    side.finish()
+    assert arrays["out"].get().tolist() == ([8, 7, 6, 5] if pending == "x" else [4, 3, 2, 1])
 
 
 def test_out_may_be_in_shared_virtual_memory(opencl):
