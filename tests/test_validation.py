@@ -97,7 +97,7 @@ def test_several_axes_need_one_dimensional_indices():
         sl.index_select(X, PICKS, (0, 1))
 
 
-def test_an_error_quotes_the_true_shape_not_that_of_a_shared_plan():
+def test_picking_rows_through_a_shared_plan_still_checks_the_layout():
     with pytest.raises(ValueError, match="layout must have 2 different letters"):
         sl.index_select(X, PICKS[:, 0], layout="x")
 
