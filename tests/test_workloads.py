@@ -6,6 +6,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from array_oracles import assert_same_bits
 from numpy.testing import assert_allclose, assert_array_equal
 
 import shortlist as sl
@@ -40,11 +41,6 @@ def assert_found(rows, data, preset):
     assert_array_equal(index, data[f"{preset}_index"])
     assert_allclose(scores, data[f"{preset}_scores"], rtol=1e-5)
     assert_allclose(boxes, data[f"{preset}_boxes"], rtol=0, atol=1e-3)
-
-
-def assert_same_bits(result, on_cpu):
-    for array, wanted in zip(result, on_cpu, strict=True):
-        assert array.tobytes() == wanted.tobytes()
 
 
 @pytest.mark.parametrize(
