@@ -41,6 +41,14 @@ def test_results_do_not_depend_on_the_chunks(chunks, axis):
         assert_computes_to(select(da.from_array(x, chunks), axis), select(x, axis))
 
 
+@pytest.mark.parametrize("axis", [0, (1, 0)])
+@pytest.mark.parametrize("chunks", [-1, (2, 1, -1, -1)])
+def test_one_winner_for_each_of_many_rows_in_a_chunk(chunks, axis):
+    x = np.random.default_rng(0).random((5, 2, 100, 200), np.float32)  # More rows than NumPy's buffers hold.
+    for select in (*SELECTIONS[:2], lambda x, axis: sl.topk(x, 1, axis)):
+        assert_computes_to(select(da.from_array(x, chunks), axis), select(x, axis))
+
+
 def test_a_tie_goes_to_the_lower_index_not_the_earlier_chunk():
     assert sl.argmax(da.from_array(np.float32([[0, 0, 1, 0], [1, 0, 0, 0]]), 2)).compute() == 2
 

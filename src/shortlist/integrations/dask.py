@@ -23,6 +23,11 @@ from ..spec import Spec
 _MERGED_AT_ONCE = 16
 
 
+def _unravelled(positions: np.ndarray, lengths: tuple[int, ...]) -> list[np.ndarray]:
+    # Flattened, because NumPy 2.4's unravel_index gives wrong results for a large array whose last axis has length 1.
+    return [flat.reshape(positions.shape) for flat in np.unravel_index(positions.ravel(), lengths)]
+
+
 class _Selection(NamedTuple):
     """What to select along the last `rank` axes."""
 
@@ -40,7 +45,7 @@ class _Selection(NamedTuple):
             return call_serially(TOPK, block, (k, axes, bool(self.rule), True, "int64", None))
         operator = ARGMAX if self.op == "argmax" else ARGMIN
         positions = call_serially(operator, block, (axes, False, self.rule, "int64", None))[..., None]
-        return block[*np.indices((*rows, 1), sparse=True)[:-1], *np.unravel_index(positions, lengths)], positions
+        return block[*np.indices((*rows, 1), sparse=True)[:-1], *_unravelled(positions, lengths)], positions
 
 
 def _pair_dtype(dtype: np.dtype) -> np.dtype:
@@ -53,7 +58,7 @@ def _offer(block: np.ndarray, selection: _Selection, starts: Any, lengths: Any, 
     values, positions = selection.best(block, rank)
     pairs = np.empty(values.shape, _pair_dtype(block.dtype))
     if pairs.size:
-        inside = np.unravel_index(positions, block.shape[-rank:])
+        inside = _unravelled(positions, block.shape[-rank:])
         origin = [axis[chunk] for axis, chunk in zip(starts, block_id[-rank - 1 : -1], strict=True)]
         pairs["index"] = np.ravel_multi_index(tuple(map(np.add, inside, origin)), lengths)
         pairs["value"] = values
