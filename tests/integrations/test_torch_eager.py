@@ -20,6 +20,9 @@ DIFFERENTIABLE = {
     "clip": (lambda x: sl.index_select(x, np.array([9, -9, -2]), -1, mode="clip"), lambda x: x[..., [4, 0, 3]]),
     "wrap": (lambda x: sl.index_select(x, [9, -9], -1, mode="wrap"), lambda x: x[..., [4, 1]]),
     "huge unsigned": (lambda x: sl.index_select(x, np.uint64([2**64 - 2]), -1, mode="wrap"), lambda x: x[..., [4]]),
+    "byte-swapped indices": (lambda x: sl.index_select(x, np.array([2, 0], ">i4")), lambda x: x[[2, 0]]),
+    "reversed indices": (lambda x: sl.index_select(x, np.arange(2)[::-1]), lambda x: x[[1, 0]]),
+    "a tuple of arrays": (lambda x: sl.index_select(x, tuple(INDICES.numpy()), 1), lambda x: x[:, INDICES]),
     "take_along_axis broadcasts": (
         lambda x: sl.take_along_axis(x[:, :1], INDICES[None]),
         lambda x: x[:, :1].expand(3, 2, 5).gather(2, INDICES.expand(3, 2, 2) % 5),
@@ -63,6 +66,13 @@ def test_empty_results_have_zero_gradients():
     x = torch.ones(2, 3, requires_grad=True)
     (sl.topk(x, 0).values.sum() + sl.index_select(x, []).sum()).backward()
     assert torch.equal(x.grad, torch.zeros(2, 3))
+
+
+def test_gathers_from_an_empty_axis_have_an_empty_gradient():
+    x = torch.ones(2, 0, 5, requires_grad=True)
+    nothing_found = sl.detect(x[..., :4].detach(), x[..., 4:].detach(), max_detections=3)
+    for result in nothing_found.take(x), sl.index_select(x, np.uint64([]), 1):
+        assert torch.autograd.grad(result.sum(), x)[0].shape == x.shape
 
 
 @pytest.mark.parametrize("name", ["detect", "detr", "detection_output", "to_image"])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..arrays import to_host
 from ..ops.detections import Detections
 from ..ops.topk import TopK
 from ..planning.operator import Request
@@ -32,6 +33,8 @@ class Shortlist(torch.autograd.Function):
         ctx.name, ctx.options, ctx.shape = request.operator.name, request.options, np.shape(arrays[0])
         if ctx.name in GRADIENTS:
             indices = result.indices if ctx.name == "topk" else arrays[1] if len(arrays) > 1 else None
+            if not isinstance(indices, torch.Tensor | None):
+                indices = to_host(indices, ctx.name, "indices").copy()  # torch takes no negative strides.
             ctx.save_for_backward(as_saved(indices, arrays[0].device))
         return result
 

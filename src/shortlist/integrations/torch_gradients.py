@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
 from .torch_shapes import axes_of
@@ -13,6 +12,8 @@ from .torch_shapes import axes_of
 def _in_range(indices: torch.Tensor, size: Any, mode: str) -> torch.Tensor:
     """The positions, from 0, that a gather read."""
     signed = indices.long()
+    if size == 0:  # Nothing was read, and there is no remainder by 0.
+        return signed
     if indices.dtype is torch.uint64:  # Those from 2**63 on became negative.
         wrapped = signed % size + 4 * (2**62 % size)
         signed = torch.where(signed < 0, wrapped if mode == "wrap" else size - 1, signed)
@@ -50,6 +51,8 @@ def _flip(gradient: Any, shape: Any, axis: Any, layout: Any, **others: Any) -> t
 
 
 def _take(gradient: Any, shape: Any, indices: Any, **others: Any) -> torch.Tensor:
+    if shape[1] == 0:  # Every slot is unused, and there is no row to clip its index to.
+        return gradient.new_zeros(shape)
     rows = indices.reshape([*indices.shape, *[1] * (len(shape) - 2)])
     used = torch.where((rows >= 0) & (rows < shape[1]), gradient, 0)
     return _take_along_axis(used, shape, rows, axis=1, mode="clip")
@@ -70,7 +73,7 @@ def as_saved(indices: Any, device: torch.device) -> torch.Tensor | None:
     """Indices as autograd can keep them. Any but a tensor are copied, since autograd would not notice a change."""
     if indices is None or isinstance(indices, torch.Tensor):
         return indices
-    return torch.tensor(indices if isinstance(indices, tuple) else np.array(indices), device=device)
+    return torch.tensor(indices, device=device)
 
 
 def no_gradient_error(op: str) -> RuntimeError:
