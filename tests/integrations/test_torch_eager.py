@@ -126,6 +126,12 @@ def test_a_lazily_negated_tensor_is_read_with_its_sign():
     assert sl.topk(negated, 1).values.item() == -1
 
 
+@pytest.mark.parametrize("options", [{"requires_grad": True}, {"dtype": torch.bfloat16}])
+def test_a_list_of_tensors_that_numpy_cannot_read_is_refused_clearly(options):
+    with pytest.raises(TypeError, match="argmax: x must be an array, or a list that makes one"):
+        sl.argmax([torch.ones(2, **options)] * 2)
+
+
 def freed():
     tensor = torch.ones(2, 3)
     tensor.untyped_storage().resize_(0)

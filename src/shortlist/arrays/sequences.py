@@ -10,7 +10,7 @@ from .base import Detour, Library, UnsupportedError, converting
 def _convert(values: Any, home: Library | None) -> Any:
     try:
         array = np.asarray(values)
-    except ValueError as error:
+    except (ValueError, TypeError, RuntimeError) as error:  # The last two come from tensors in a list.
         raise UnsupportedError(f"must be an array, or a list that makes one, but: {error}") from None
     if array.size == 0 and home is not None:
         array = array.astype(np.int64)  # NumPy makes [] a float array, yet takes it as indices.
