@@ -49,6 +49,13 @@ def test_take_from_no_anchors_gives_zeros(device):
     assert_array_equal(device.get(found.take(device.put(boxes))), np.zeros((2, 4, 4), np.float32), strict=True)
 
 
+@pytest.mark.parametrize("rows", [0, 1])
+def test_take_on_the_cpu_refuses_an_extra_with_too_few_rows(rows):
+    found = sl.Detections(None, None, None, np.array([[1, -1]]), None)
+    with pytest.raises(IndexError, match=f"a row for every anchor, got only {rows} an image"):
+        found.take(np.zeros((1, rows, 3)))
+
+
 def in_image(device, boxes, *args, **options):
     """One detection for each image and an unused slot, mapped by `to_image`."""
     scores = np.ones((len(boxes), 1, 1), np.float32)

@@ -110,8 +110,10 @@ def _describe_to_image(boxes: Spec) -> Description:
 
 
 def _refuse_missing_rows(report: int, inputs: Any, output: Any, libraries: Any, scalars: Any) -> Any:
-    if report:
-        raise IndexError(f"take: extra must have a row for every anchor, got only {inputs[0].shape[1]} an image")
+    rows = inputs[0].shape[1]
+    is_short = report if rows else (libraries[1].to_host(inputs[1]) >= 0).any()
+    if is_short:
+        raise IndexError(f"take: extra must have a row for every anchor, got only {rows} an image")
     return output
 
 
@@ -126,11 +128,11 @@ def _describe_take(extra: Spec, indices: Spec | None) -> Description:
     dims = [(images, extra.steps[0], indices.steps[0]), (slots, 0, indices.steps[1])]
     dims += [(size, stride, 0) for size, stride in zip(extra.shape[2:], extra.steps[2:], strict=True)]
     step = make_step(dims, extra.element.itemsize, math.prod(shape), extra.steps[1], extra.shape[1])
-    check = (
-        index_check(indices, extra.shape[1]) if extra.device == "cpu" and extra.shape[1] else None
-    )  # A GPU would have to be waited for.
+    finish = _refuse_missing_rows if extra.device == "cpu" else None  # A GPU would have to be waited for.
+    # With no rows, the kernel's check would take the -1 of an unused slot to be out of range.
+    check = index_check(indices, extra.shape[1]) if finish and extra.shape[1] else None
     problem = indexed_gather(extra, indices, ZERO, [step], check) if math.prod(shape) else None
-    return Description(problem, (Spec(shape, extra.dtype, extra.device),), finish=check and _refuse_missing_rows)
+    return Description(problem, (Spec(shape, extra.dtype, extra.device),), finish=finish)
 
 
 TO_IMAGE = Operator("to_image", ("boxes",), _describe_to_image)
