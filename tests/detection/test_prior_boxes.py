@@ -1,6 +1,7 @@
 """The rules of `prior_boxes` that the golden cases cannot show, because OpenVINO departs from them or they are rare."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import shortlist as sl
@@ -43,3 +44,11 @@ def test_variances_repeat_for_every_box():
     for given, expected in (((), [0.1] * 4), (0.5, [0.5] * 4), (np.array([1, 2, 3, 4]), [1, 2, 3, 4])):
         priors = sl.prior_boxes((2, 3), (60, 60), min_size=10, variance=given)
         assert_allclose(priors[1], np.float32(expected * 6), strict=True)
+
+
+@pytest.mark.parametrize("name", ["min_size", "max_size", "aspect_ratio", "variance"])
+@pytest.mark.parametrize("culprit", [True, "a", [3, 4]])
+def test_the_item_of_a_list_that_is_no_number_is_named(name, culprit):
+    with pytest.raises(TypeError) as caught:
+        sl.prior_boxes(1, 10, **{"min_size": 1, name: [2, culprit]})
+    assert str(caught.value) == f"prior_boxes: {name} must be a number, got {culprit!r}"

@@ -12,6 +12,8 @@ _SAME_RATIO = 1e-6
 
 
 def _positives(name: str, values: Any) -> list[float]:
+    if isinstance(values, tuple | list):
+        values = np.array(values, object)  # A common dtype would turn True into 1, and 1 beside a string into "1".
     return [] if values is None else [positive(_OP, name, value) for value in np.ravel(values).tolist()]
 
 
