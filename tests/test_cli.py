@@ -206,6 +206,7 @@ class TestDetect:
             ("one.npz --strides 8", 2, "--strides is not an option of --head plain"),
             ("one.npz --array conf=scores", 2, "got 'conf'"),
             ("one.npz --quantized conf=1,0", 2, "got 'conf'"),
+            ("one.npz --variances 1 --array variances=boxes", 2, "not both"),
             ("one.npz --coding corner", 2, "priors"),
             ("one.npz --image-size 5 5", 2, "--input-size"),
             ("one.npz --fit stretch", 2, "--fit needs"),

@@ -85,6 +85,8 @@ def _head_options(args: argparse.Namespace) -> dict[str, Any]:
     options = {name: value for name, value in vars(args).items() if name in SHARED_OPTIONS | HEAD_OPTIONS}
     if foreign := options.keys() & HEAD_OPTIONS.keys() - set(head.own_options):
         raise UsageError(f"{flag_of(min(foreign))} is not an option of --head {args.head}")
+    if "variances" in options and "variances" in dict(args.array):
+        raise UsageError("give the variances by --variances or by --array variances=NAME, not both")
     if args.head == "yolox":
         if not args.input_size:
             raise UsageError("--head yolox needs --input-size HEIGHT WIDTH to lay out its grid")
