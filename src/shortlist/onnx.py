@@ -11,7 +11,7 @@ import numpy as np
 try:
     from onnx.reference.op_run import OpRun
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("shortlist.onnx needs the onnx package: pip install 'shortlist[onnx]'") from error
+    raise ModuleNotFoundError("shortlist.onnx needs the onnx package: pip install onnx") from error
 
 from . import argmax, argmin, detection_output, index_select, nms, prior_boxes, take_along_axis, topk
 from .dtypes import DTYPES
