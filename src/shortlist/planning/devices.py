@@ -8,7 +8,6 @@ from .schedule import Launch, Schedule
 
 # For each kind of device: the module that drives it, and the family of kernels that it runs.
 _BACKENDS = {"cpu": ("cpu.runtime", "cpu"), "cuda": ("gpu.cuda", "gpu"), "opencl": ("gpu.opencl", "gpu")}
-KINDS = tuple(_BACKENDS)
 
 
 class Device(NamedTuple):
@@ -48,10 +47,10 @@ def family_of(device: str) -> str:
     return _BACKENDS[device.partition(":")[0]][1]
 
 
-def survey() -> tuple[list[Device], dict[str, str]]:
+def _survey() -> tuple[list[Device], dict[str, str]]:
     """The usable devices, and for each kind that has none, the reason."""
     found, reasons = [], {}
-    for kind in KINDS:
+    for kind in _BACKENDS:
         try:
             found += backend_of(kind).list_devices()
         except UnavailableError as error:
@@ -65,9 +64,9 @@ def devices() -> list[Device]:
     >>> devices()[0].name
     'cpu'
     """
-    return survey()[0]
+    return _survey()[0]
 
 
 def unavailable_backends() -> dict[str, str]:
     """For "cuda" and "opencl", if they have no device: why, and what to install."""
-    return survey()[1]
+    return _survey()[1]
