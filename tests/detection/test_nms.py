@@ -51,6 +51,34 @@ def test_boxes_suppress_only_within_their_class(device, scene):
         check_nms(device, *proposals(1500, scene, "few_values"), 0.3, classes=labels(1500, classes))
 
 
+@pytest.mark.parametrize("classes", [2, 300])
+@pytest.mark.parametrize("scene", ["crowded", "scattered", "multi_scale"])
+def test_a_long_list_of_many_classes_keeps_one_order_and_its_limits(device, scene, classes):
+    boxes, scores = proposals(6000, scene, "few_values")
+    for before, after in ((None, None), (5000, None), (None, 900)):
+        check_nms(
+            device, boxes, scores, 0.5, classes=labels(6000, classes), max_candidates=before, max_detections=after
+        )
+
+
+@pytest.mark.parametrize("scale", [1, 1e-13, 1e-21, 1e14, 1e18])
+@pytest.mark.parametrize("threshold", [0.0005, 0.01, 0.3, 0.5, 0.999])
+def test_overlaps_within_rounding_of_the_threshold_are_decided_by_the_exact_iou(device, threshold, scale):
+    rng = np.random.default_rng(0)
+    classes, rank = np.arange(900) % 30, np.arange(900)
+    for _ in range(3):
+        boxes = np.hstack([np.zeros((30, 2)), rng.uniform(3, 9, (30, 2))])[classes]
+        # Each class has duplicates, which invite shortcuts, and last a part of them that is just about too big.
+        boxes[-30:, 2] *= threshold * (1 + rng.integers(-2, 3, 30) * 1e-7)
+        check_nms(device, np.float32(boxes * scale), np.float32(-rank), threshold, classes=classes)
+
+
+def test_a_box_that_is_inverted_one_way_and_endless_the_other_is_kept(device):
+    boxes, scores = proposals(600, "scattered", "falling")
+    boxes[-2:] = [[900, -1e30, 0, 1e30], [-1e30, 900, 1e30, 0]]
+    check_nms(device, boxes, scores, 0.3)
+
+
 @pytest.mark.parametrize("pattern", SCORE_PATTERNS)
 def test_candidates_go_by_falling_score_then_index(device, pattern):
     for count, most in itertools.product((70, 1300), (None, 9)):

@@ -125,15 +125,18 @@ def suppress_proposals(
 def split_by_class(task: int64, workspace: Pointer, proposals: Proposals, listing: Listing, parts: Parts) -> None:
     """A counting sort, which keeps each part in index order."""
     count, ends, start = _list_candidates(proposals, listing, workspace), pointer_like(workspace, parts.starts), 0
+    part_of = parts.kept
     for part in range(parts.count):
         parts.sizes[part] = 0
     for at in range(count):
-        parts.sizes[class_hash(read_proposal(proposals, int64(listing.indices[at]))[1]) & parts.count - 1] += 1
+        # Noted, not worked out twice: another thread could change the class meanwhile, and overfill a part.
+        part_of[at] = class_hash(read_proposal(proposals, int64(listing.indices[at]))[1]) & parts.count - 1
+        parts.sizes[part_of[at]] += 1
     for part in range(parts.count):
         parts.starts[part] = ends[part] = start
         start += parts.sizes[part] + SLACK
     for at in range(count):
-        part = class_hash(read_proposal(proposals, int64(listing.indices[at]))[1]) & parts.count - 1
+        part = part_of[at]
         place = ends[part]
         parts.keys[place], parts.indices[place], ends[part] = listing.keys[at], listing.indices[at], place + 1
 

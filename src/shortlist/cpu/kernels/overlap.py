@@ -29,7 +29,7 @@ def rounds_well(box: Box, threshold: Value) -> Value:
 
 @rule
 def doubt_about(box: Box, threshold: Value) -> Value:
-    """How near to the box's share an excess must be for rounding to matter. The errors add up to under a third of it."""
+    """How near to the box's share an excess must be for rounding to matter. Its errors are under a third of this."""
     return select(rounds_well(box, threshold), area(box) * 1e-5, _INFINITY)
 
 

@@ -294,7 +294,7 @@ def _add_class_to_grid(kept: Kept, chain: int64) -> None:
 
 
 @routine
-def _surely_suppressed_in(kept: Kept, chain: int64, at: int64, threshold: Value) -> bool:
+def _suppressed_by_iou(kept: Kept, chain: int64, at: int64, threshold: Value) -> bool:
     block, box, label = int64(kept.chains[2 * chain]), waiting_box(kept, at), kept.waiting_labels[at]
     while block != _NO_BLOCK:
         if bits_of((iou(box, _block(kept, block)) > threshold) & _of_class(kept, block, label)) != 0:
@@ -317,7 +317,7 @@ def _suppressed_in(kept: Kept, chain: int64, at: int64, threshold: Value, share:
             if bits_of(excess > own_share + doubt) != 0:
                 return True
             if block == _NO_BLOCK:
-                return bits_of(~(excess < own_share - doubt)) != 0 and _surely_suppressed_in(kept, chain, at, threshold)
+                return bits_of(~(excess < own_share - doubt)) != 0 and _suppressed_by_iou(kept, chain, at, threshold)
 
 
 @routine
