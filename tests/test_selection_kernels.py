@@ -35,6 +35,14 @@ def strided(x):
     return _within(x, (len(x), 2 * x.shape[1]), np.s_[:, ::2]), 1
 
 
+def stepping(step, orientation):
+    def storage(x):
+        x, axis = orientation(x)
+        return _within(x, (len(x), abs(step) * x.shape[1]), np.s_[:, ::step]), axis
+
+    return storage
+
+
 def two_axes(x):
     """Axes that cannot be merged, around the rows."""
     return np.ascontiguousarray(x.reshape(len(x), 3, -1).transpose(1, 0, 2)), (0, 2)
@@ -85,6 +93,9 @@ TOPK_FAMILIES = {
 # These take longer, so they run in one dtype of each item size.
 ARGMAX_EXHAUSTIVE = [*sweep(EVERY_SHORT_LENGTH, [1]), Case(1, 600_001)]
 TOPK_EXHAUSTIVE = [*sweep(EVERY_SHORT_LENGTH, [3]), Case(1, 300_001, 50), Case(1, 70_000, 70_000)]
+# The CPU moves small steps a vector at a time, and holds indices in the narrowest type that will do.
+STEPS = [Case(131, 131, 3, stepping(step, way)) for step in (-2, -1, 2, 3, 4, 5) for way in (by_rows, by_columns)]
+INDEX_WIDTHS = [Case(2, n, 3, by_columns) for n in (256, 257, 65_536, 65_537)]
 # A large GPU changes its tactics at these sizes: wider loads, smaller teams, more levels.
 FILLING_A_GPU = [
     Case(8192, 300, 2, by_columns),
@@ -155,6 +166,14 @@ def test_every_topk_kernel_in_each_item_size(device, dtype):
 
 
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
+def test_every_kernel_on_views_with_steps_and_at_each_index_width(device, dtype):
+    cases = STEPS[:2] if device.compiles_slowly else STEPS + INDEX_WIDTHS
+    skip_if_slow_to_compile(device, dtype)
+    check_argmax(device, cases, dtype)
+    check_topk(device, cases, dtype)
+
+
+@pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
 @pytest.mark.parametrize("case", FILLING_A_GPU, ids=lambda case: f"{case.rows}x{case.n}-{case.storage.__name__}")
 def test_every_kernel_at_sizes_that_fill_a_gpu(device, case, dtype):
     if device.name == "cpu" or device.compiles_slowly:
@@ -167,7 +186,9 @@ def test_every_kernel_at_sizes_that_fill_a_gpu(device, case, dtype):
 
 def test_a_row_long_enough_for_a_second_level_of_chunk_peaks(device):
     for x in batches_of_patterns(np.random.default_rng(0), 1, 2_000_003, "float32", (ascending, masked)):
-        check(device, sl.topk, x, 50)
+        check(device, sl.topk, x, 500)
+    launches = sl.plan(sl.topk, device.put(x), 500).describe()["kernel"]["launches"]
+    assert device.name == "cpu" or len(launches) == 3
 
 
 @pytest.mark.parametrize(

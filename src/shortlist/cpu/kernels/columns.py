@@ -1,63 +1,55 @@
-"""argmax and top-k on the CPU along an axis that is not innermost, or is very short.
+"""argmax and top-k on the CPU along an axis that is not innermost, or is short.
 
-Lanes run across neighbouring rows, so memory is read in order and nothing is transposed. Each lane inserts into its own
-sorted list of K, which stays in registers for a band of positions and in the workspace between bands. If the rows
-do not lie side by side, each band is first copied so that they do.
+Lanes run across neighbouring rows, so memory is read in order. Each lane inserts into its own sorted list of k, a band
+of positions at a time. If the rows do not lie side by side, each band is first copied so that they do.
 """
 
-from ...language import Const, Pointer, Value, int32, int64, kernel, routine, rule, select
+import math
+from typing import NamedTuple
+
+from ...language import (
+    Const,
+    Pointer,
+    Value,
+    inlined,
+    int16,
+    int32,
+    int64,
+    integer_type,
+    kernel,
+    length,
+    like,
+    routine,
+    rule,
+)
 from ...ops.selection import BestIndex, BestK, Selection
 from ...planning.devices import Device
 from ...planning.registry import register
-from ...planning.schedule import Refusal, Schedule, ceil_div, power_of_two_from, round_up
+from ...planning.schedule import Refusal, Schedule, ceil_div, round_up
 from ...routines.addressing import Winners, locate, pointer_as
 from ...rules.indices import divide
-from ...rules.order import element_of, order_key
-from ..vectors import (
-    VECTOR_BYTES,
-    advanced,
-    bits_of,
-    lanes_of,
-    load,
-    load_first,
-    low_bits,
-    pointer_like,
-    prefetch,
-    store,
-)
-from .rows import CHUNK, Rows, copy_strided, piece_of, schedule_selection, store_winner
+from ...rules.order import element_of
+from ..vectors import VECTOR_BYTES, advanced, bits_of, first_bit, lanes_of, load, low_bits, pointer_like, store
+from .insertion import Band, Lists, insert_in_memory, insert_in_registers
+from .rows import CHUNK, Rows, cycles_along_rows, piece_of, schedule_selection
+from .strided import LANES, copy_strided, transpose_square
 from .work import share_of
 
-_BAND = 8  # More streams than this, a power of two apart, would evict each other from the cache.
-_MAX_K = 32
-_STAGED_COLUMNS = 256
-_AHEAD_VECTORS = 32
+_STREAMS = 8  # More long runs than this, a power of two apart, would evict each other from the cache.
+_DEEPEST_BAND = 64
+_REGISTER_LISTS = (1, 2, 3, 4, 6, 8, 12, 16)  # Lengths that are compiled in. Longer lists stay in memory.
+_MAX_K = 256
+_STAGED_BYTES = 512  # Of each position.
 
 
-@rule
-def _read_lists(keys: Pointer, indices: Pointer, column: int64, pitch: int64, K: int) -> tuple[Value, ...]:
-    places = [column + slot * pitch for slot in range(K)]
-    return tuple((load(keys, at), load(indices, at, lanes_of(keys))) for at in places)
-
-
-@rule
-def _write_lists(keys: Pointer, indices: Pointer, column: int64, pitch: int64, lists: tuple[Value, ...]) -> None:
-    for slot, (key, index) in enumerate(lists):
-        store(keys, column + slot * pitch, key)
-        store(indices, column + slot * pitch, index)
-
-
-@rule
-def _inserted(lists: tuple[Value, ...], keys: Value, seen: int64, LAST_TIE: bool, FILLING: bool) -> tuple[Value, ...]:
-    """Each slot takes the entry above it, or the newcomer, or stays. While FILLING, those from `seen` on are empty."""
-    result, above, displaced = [], (keys, int32(seen)), False
-    for slot, held in enumerate(lists):
-        displaces = keys >= held[0] if LAST_TIE else keys > held[0]
-        displaces = displaces | (seen <= slot) if FILLING else displaces
-        incoming = [select(displaced, old, new) for old, new in zip(above, (keys, int32(seen)), strict=True)]
-        result.append(tuple(select(displaces, new, old) for new, old in zip(incoming, held, strict=True)))
-        above, displaced = held, displaces
-    return tuple(result)
+class Tiling(NamedTuple):
+    k: int64
+    slots: int64  # Of a list: k or more.
+    width: int64  # Columns whose lists are held at once.
+    depth: int64  # Of a band.
+    K: Const  # The slots again, or 0 for lists in memory.
+    INDEX: Const  # As narrow as the keys if that will do, so that an index takes no more registers than a key.
+    LAST_TIE: Const
 
 
 @rule
@@ -67,111 +59,164 @@ def _known_elements(keys: Value, rows: Rows) -> tuple[Value, int64]:
     return elements, int64(0) if is_known is True else bits_of(~is_known)
 
 
+@inlined
+def _store_indices(target: Pointer, step: int64, indices: Pointer, start: int64, count: int64) -> None:
+    whole = count if step == 1 and count >= LANES else 0
+    for column in range(0, whole, LANES):
+        at = min(column, count - LANES)  # The last vector steps back to stay inside.
+        store(target, at, int64(load(indices, at, LANES)) + start)
+    for column in range(whole, count):
+        target[column * step] = like(target, int64(indices[column]) + start)
+
+
 @routine
 def _store_slot(
     rows: Rows, winners: Winners, at: int64, base: int64, start: int64, keys: Pointer, indices: Pointer, count: int64
 ) -> None:
     """One winner for each of `count` neighbouring rows. `indices` count from `start`."""
-    step = rows.dims[2]
-    for column in range(0, count, 16):
-        elements, unknown = _known_elements(load(keys, column, 16), rows)
-        if step != 1 or column + 16 > count or winners.index_bytes == 2 or (winners.has_values != 0 and unknown != 0):
-            for one in range(column, min(column + 16, count)):
-                store_winner(rows, winners, at + one * step, base + one * rows.dims[1], start + indices[one])
-            continue
-        wide = int64(load(indices, column, 16)) + start
-        if winners.index_bytes == 8:
-            store(pointer_as(winners.indices, int64), at + column, wide)
-        elif winners.index_bytes == 4:
-            store(pointer_as(winners.indices, int32), at + column, wide)
-        else:
-            store(winners.indices, at + column, wide)
-        if winners.has_values != 0:
+    step, lanes = rows.dims[2], lanes_of(keys)
+    if winners.index_bytes == 8:
+        _store_indices(advanced(pointer_as(winners.indices, int64), at), step, indices, start, count)
+    elif winners.index_bytes == 4:
+        _store_indices(advanced(pointer_as(winners.indices, int32), at), step, indices, start, count)
+    elif winners.index_bytes == 2:
+        _store_indices(advanced(pointer_as(winners.indices, int16), at), step, indices, start, count)
+    else:
+        _store_indices(advanced(winners.indices, at), step, indices, start, count)
+    for column in range(0, count if winners.has_values != 0 else 0, lanes):
+        elements, unknown = _known_elements(load(keys, column), rows)
+        if step == 1 and column + lanes <= count:
             store(winners.values, at + column, elements)
+        else:
+            store(keys, column, elements)
+            for one in range(column, min(column + lanes, count)):
+                winners.values[at + one * step] = keys[one]
+        unknown &= low_bits(count - column)
+        while unknown != 0:
+            one = column + first_bit(unknown)
+            along = locate(start + int64(indices[one]), rows.along)[0]
+            winners.values[at + one * step] = rows.x[base + one * rows.dims[1] + along]
+            unknown &= unknown - 1
 
 
-@kernel
-def insert_down_columns(
-    task: int64, workspace: Pointer, rows: Rows, winners: Winners, k: int64, width: int64, K: Const, LAST_TIE: Const
+@routine
+def _stage_band(
+    rows: Rows, offsets: Pointer, depth: int64, first: int64, stop: int64, staging: Pointer, pitch: int64
 ) -> None:
-    lanes, slots, spacing = lanes_of(rows.x), int64(K), rows.dims[1]
-    pitch = width + CHUNK  # Lists a power of two apart would fall in one cache set.
+    """Copy some columns of each position so that they lie side by side, and point `offsets` at the copies."""
+    spacing, column, x = rows.dims[1], first, rows.x
+    if length(rows.along) == 3 and rows.along[1] == 1 and spacing > 4 and depth > 4:
+        while column < stop and offsets[0] + (column + LANES - 1) * spacing + (depth + LANES - 1 & -LANES) <= rows.end:
+            for step in range(0, depth, LANES):
+                source, target = advanced(x, offsets[step] + column * spacing), step * pitch + column - first
+                transpose_square(advanced(staging, target), pitch, source, spacing, 2 * LANES * spacing)
+            column += LANES
+    for step in range(depth):
+        if column < stop:
+            source, target = advanced(x, offsets[step] + column * spacing), step * pitch + column - first
+            copy_strided(advanced(staging, target), source, spacing, stop - column)
+        offsets[step] = step * pitch
+
+
+@inlined
+def _locate_tile(rows: Rows, tile: int64, width: int64) -> tuple[int64, int64, int64]:
+    """Its offset in x and in the winners, and how many columns it has."""
+    outer, across = divide(tile, (rows.dims[0] + width - 1) // width)
+    base, at = locate(outer * rows.dims[0] + across * width, rows.dims)
+    return base, at, min(width, rows.dims[0] - across * width)
+
+
+@inlined
+def _select(task: int64, workspace: Pointer, rows: Rows, winners: Winners, tiling: Tiling, insert: Value) -> None:
+    lanes, slots, spacing = lanes_of(rows.x), tiling.slots, rows.dims[1]
+    pitch = tiling.width | lanes  # Lists a power of two apart would fall in one cache set.
     offsets = pointer_as(workspace, int64)
-    indices = pointer_as(advanced(offsets, _BAND), int32)
-    keys = pointer_like(advanced(indices, slots * pitch), rows.x)
+    indices = pointer_as(advanced(offsets, _DEEPEST_BAND), tiling.INDEX)
+    keys = pointer_like(advanced(indices, slots * pitch + CHUNK - 1 & -CHUNK), rows.x)
     staging = advanced(keys, slots * pitch)
-    x, end = (rows.x, rows.end) if spacing == 1 else (staging, _BAND * pitch)
-    # Fetch further along the same run or, where runs are short, the same columns of the next band.
-    ahead = _AHEAD_VECTORS * lanes if width > 2 * _AHEAD_VECTORS * lanes else _BAND * rows.along[1]
     first, last = share_of(task, rows.tasks, rows.count * rows.pieces)
     for unit in range(first, last):
         tile, start, stop, piece_at = piece_of(rows, unit)
-        outer, across = divide(tile, (rows.dims[0] + width - 1) // width)
-        base, at = locate(outer * rows.dims[0] + across * width, rows.dims)
-        columns = min(width, rows.dims[0] - across * width)
-        for band in range(0, stop - start, _BAND):
-            depth, furthest = min(_BAND, stop - start - band), 0
+        base, at, columns = _locate_tile(rows, tile, tiling.width)
+        for seen in range(0, stop - start, tiling.depth):
+            depth, furthest = min(tiling.depth, stop - start - seen), 0
             for step in range(depth):
-                offsets[step] = base + locate(start + band + step, rows.along)[0]
-                if spacing != 1:
-                    copy_strided(advanced(staging, step * pitch), advanced(rows.x, offsets[step]), spacing, columns)
-                    offsets[step] = step * pitch
+                offsets[step] = base + locate(start + seen + step, rows.along)[0]
                 furthest = max(furthest, offsets[step])
-            for column in range(0, columns, lanes):
-                lists = _read_lists(keys, indices, column, pitch, K)
-                careful = depth if furthest + column + lanes > end else min(max(slots - band, 0), depth)
-                for step in range(careful):
-                    source = offsets[step] + column
-                    found = load(x, source) if source + lanes <= end else load_first(x, source, end - source)
-                    prefetch(x, source + ahead)
-                    lists = _inserted(lists, order_key(found, rows.order), band + step, LAST_TIE, True)
-                for step in range(careful, depth):
-                    prefetch(x, offsets[step] + column + ahead)
-                    found = order_key(load(x, offsets[step] + column), rows.order)
-                    # Far down a column, a newcomer seldom enters a long list in any lane.
-                    if (
-                        slots > 2
-                        and band > 2 * slots * lanes
-                        and bits_of(found > lists[-1][0]) & low_bits(columns - column) == 0
-                    ):
-                        continue
-                    lists = _inserted(lists, found, band + step, LAST_TIE, False)
-                _write_lists(keys, indices, column, pitch, lists)
-        for slot in range(k):
+            # A last vector that would reach past the array's end is staged, as rows that are not side by side are.
+            in_place = columns if furthest + (columns + lanes - 1 & -lanes) <= rows.end else columns & -lanes
+            in_place = in_place if spacing == 1 else 0
+            if in_place > 0:
+                onward = depth * rows.along[1]
+                if seen + depth == stop - start:
+                    onward = _locate_tile(rows, tile + 1, tiling.width)[0] - offsets[0]
+                lists = Lists(keys, indices, pitch, slots, tiling.K, tiling.LAST_TIE)
+                insert(lists, Band(rows.x, offsets, seen, depth, in_place, onward, rows.order))
+            if in_place < columns:
+                _stage_band(rows, offsets, depth, in_place, columns, staging, pitch if spacing != 1 else lanes)
+                lists = Lists(
+                    advanced(keys, in_place), advanced(indices, in_place), pitch, slots, tiling.K, tiling.LAST_TIE
+                )
+                insert(lists, Band(staging, offsets, seen, depth, columns - in_place, int64(0), rows.order))
+        for slot in range(tiling.k):
             place, row = at + piece_at + slot * winners.slot_stride, slot * pitch
             _store_slot(rows, winners, place, base, start, advanced(keys, row), advanced(indices, row), columns)
 
 
-@register(BestIndex, "cpu", list_bytes=(16 << 10, 256 << 10))
+@kernel
+def short_lists_down_columns(task: int64, workspace: Pointer, rows: Rows, winners: Winners, tiling: Tiling) -> None:
+    _select(task, workspace, rows, winners, tiling, insert_in_registers)
+
+
+@kernel
+def long_lists_down_columns(task: int64, workspace: Pointer, rows: Rows, winners: Winners, tiling: Tiling) -> None:
+    _select(task, workspace, rows, winners, tiling, insert_in_memory)
+
+
+@register(BestIndex, "cpu", list_bytes=(16 << 10, 128 << 10))
 @register(BestK, "cpu", list_bytes=(16 << 10, 256 << 10))
-def columns(problem: Selection, device: Device, list_bytes: int = 96 << 10) -> Schedule | Refusal:
-    itemsize, k, lanes = problem.dtype.itemsize, problem.k, VECTOR_BYTES // problem.dtype.itemsize
-    count, spacing, _ = problem.rows[0]
+def columns(problem: Selection, device: Device, list_bytes: int = 0) -> Schedule | Refusal:
+    n, k, itemsize = problem.n, problem.k, problem.dtype.itemsize
+    lanes, (count, spacing, _) = VECTOR_BYTES // itemsize, problem.rows[0]
     if count < 2:
         return Refusal("there is only one row")
     if k > _MAX_K:
         return Refusal(f"insertion is for k up to {_MAX_K}, not {k}")
-    slots = k if k <= 4 else power_of_two_from(k)
-    widest = list_bytes // (slots * (itemsize + 4)) if spacing == 1 else _STAGED_COLUMNS
+    slots = next((size for size in _REGISTER_LISTS if k <= size <= n), 0)
+    index = integer_type(next((size for size in (1, 2) if size >= itemsize and n <= 256**size), 4), signed=False)
+    column_bytes = (slots or k) * (itemsize + index.bytes)
+    widest = (list_bytes or min(k, 3) * 32 << 10) // column_bytes
+    widest = widest if spacing == 1 else min(widest, _STAGED_BYTES // itemsize)
     across, planes = ceil_div(count, max(lanes, widest)), problem.row_count // count
-    if problem.n < 64 * k and planes * across < 4 * device.units:
+    if n < 64 * k and planes * across < 4 * device.units:
         across = max(across, min(ceil_div(4 * device.units, planes), count // (16 * lanes)))  # Too short to cut up.
-    width = round_up(ceil_div(count, across), lanes)
-    workspace = 8 * _BAND + (width + CHUNK) * (slots * (itemsize + 4) + _BAND * itemsize * (spacing != 1))
-    tiles, effort = planes * ceil_div(count, width), slots * ceil_div(width, count) * (1 if spacing == 1 else 8)
-    arguments = k, width, slots, problem.last_tie
-    return schedule_selection(
-        problem, device, insert_down_columns, tiles, workspace, *arguments, effort=effort, drawback=_drawback(problem)
+    width = round_up(ceil_div(count, across), max(lanes, LANES))
+    depth = max(_STREAMS, min(_DEEPEST_BAND, (16 << 10) // (width * itemsize)))
+    depth = max(ceil_div(n, ceil_div(n, depth)), slots) if spacing == 1 else round_up(depth, LANES)
+    staging = depth * (VECTOR_BYTES if spacing == 1 else (width + CHUNK) * itemsize)
+    workspace = 8 * _DEEPEST_BAND + (width + 2 * CHUNK) * column_bytes + staging
+    cycles = _cycles_down_columns(problem, slots, index.bytes)
+    schedule = schedule_selection(
+        problem,
+        device,
+        short_lists_down_columns if slots else long_lists_down_columns,
+        planes * ceil_div(count, width),
+        workspace,
+        Tiling(k, slots or k, width, depth, slots, index, problem.last_tie),
+        cycles=cycles,
     )
+    is_slower = cycles > cycles_along_rows(problem)
+    return schedule._replace(drawback="the rows are quicker to read along their length" if is_slower else "")
 
 
-def _drawback(problem: Selection) -> str:
-    count, lanes = problem.rows[0][0], VECTOR_BYTES // problem.dtype.itemsize
-    if count < min(lanes, max(problem.k, 6)) and problem.n > 8:
-        return "most lanes would be idle"
-    # What a row costs the other kernel before its first element, in elements copied.
-    overhead = 48 if isinstance(problem, BestK) else 12
-    longest = overhead * (1 if problem.rows_are_contiguous else 3)
-    if not problem.rows_interleave and problem.n * (1 + problem.k / lanes) > longest:
-        return "the rows are long enough to be read along their length"
-    return ""
+def _cycles_down_columns(problem: Selection, slots: int, index_bytes: int) -> float:
+    """About what one row costs. The constants are fitted to timings of both kernels over n, k, type and layout."""
+    n, k, itemsize = problem.n, problem.k, problem.dtype.itemsize
+    lanes, (count, spacing, _) = VECTOR_BYTES // itemsize, problem.rows[0]
+    insertion = (1.5 * slots if slots else 24 + 1.8 * k) * max(1, (itemsize + index_bytes) / (2 * itemsize))
+    early = 2 * k * lanes
+    insertions = n if n <= early or k <= 2 else early + k * min(lanes, count) * math.log(n / early)
+    vectors = ceil_div(count, lanes) / count
+    is_transposed = problem.rows_are_contiguous and count >= LANES and spacing > 0
+    staging = 0 if spacing == 1 else 0.03 + 0.12 * itemsize if is_transposed or abs(spacing) <= 4 else 2
+    return (4 * n + insertion * insertions) * vectors + (staging + 3 / count) * n + (80 + 25 * k) / count + 3 * k

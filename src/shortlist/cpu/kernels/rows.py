@@ -5,16 +5,18 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...language import Pointer, Table, inlined, int8, int64, kernel, length, routine, rule
-from ...ops.selection import Selection
+from ...ops.selection import BestK, Selection
 from ...planning.devices import Device
 from ...planning.schedule import Launch, Schedule, Scratch, ceil_div, flat_table
 from ...routines.addressing import Winners, locate, pointer_as, store_index
 from ...rules.indices import divide
 from ...rules.order import Order, order_for, order_key
 from ..vectors import advanced
+from .strided import copy_strided
 from .work import share_of, task_count
 
 CHUNK = 64  # Kernels may load up to this many elements at once.
+_BYTES_PER_CYCLE = 16
 MAX_PIECE = 1 << 30  # Indices within a piece are int32.
 
 
@@ -30,16 +32,6 @@ class Rows(NamedTuple):
     piece_length: int64
     piece_stride: int64  # From one piece's winners to the next's.
     tasks: int64
-
-
-@routine
-def copy_strided(target: Pointer, source: Pointer, stride: int64, count: int64) -> None:
-    fours = count & -4
-    for first in range(0, fours, 4):
-        for at in range(first, first + 4):
-            target[at] = source[at * stride]
-    for at in range(fours, count):
-        target[at] = source[at * stride]
 
 
 @routine
@@ -107,6 +99,15 @@ def merge_pieces(
             taken[best] += winners.slot_stride
 
 
+def cycles_along_rows(problem: Selection) -> float:
+    """About what one row costs the kernels that read along it."""
+    n, itemsize, step = problem.n, problem.dtype.itemsize, abs(problem.along[0][1])
+    copying = 0 if problem.rows_are_contiguous else 100 + n * (0.04 * itemsize * step if step <= 4 else 1.2)
+    if isinstance(problem, BestK):
+        return copying + min(130 + 9 * n, 330) + 20 * problem.k + 0.08 * itemsize * n
+    return copying + 60 + 0.06 * itemsize * n
+
+
 def schedule_selection(
     problem: Selection,
     device: Device,
@@ -114,15 +115,14 @@ def schedule_selection(
     units: int,
     workspace_bytes: int,
     *arguments: Any,
-    effort: int = 1,
-    drawback: str = "",
+    cycles: float,
 ) -> Schedule:
     """Run `select` over `units` rows or tiles of rows, cut into pieces if there are too few for the threads.
 
-    `effort` is how much more an element costs than reading it.
+    `cycles` is what a row costs.
     """
     n, k = problem.n, problem.k
-    cost = problem.row_count * (n * problem.dtype.itemsize * effort + 64 * k)
+    cost = int(problem.row_count * cycles * _BYTES_PER_CYCLE)
     most_pieces = max(1, n // (16 * k + 4 * CHUNK))
     wanted = task_count(device, cost, units * most_pieces)
     # Rows are cut only if there are too few to go round evenly, since each piece has its own winners to find.
@@ -146,7 +146,7 @@ def schedule_selection(
     )
     if pieces == 1:
         launch = Launch(select, (rows, problem.winners, *arguments), rows.tasks, workspace_bytes=workspace_bytes)
-        return Schedule([launch], drawback=drawback)
+        return Schedule([launch])
     scratch = Scratch()
     indices, values = scratch.take(int64, pieces * outputs), scratch.take(problem.x.element, pieces * outputs)
     partial = Winners(indices.cast(int8), 8, values, True, problem.winners.slot_stride)
@@ -155,4 +155,4 @@ def schedule_selection(
         Launch(select, (rows, partial, *arguments), rows.tasks, workspace_bytes=workspace_bytes),
         Launch(merge_pieces, (merging, k, problem.last_tie, partial, problem.winners), merging.tasks, 1, 8 * pieces),
     ]
-    return Schedule(launches, scratch.bytes, drawback=drawback)
+    return Schedule(launches, scratch.bytes)

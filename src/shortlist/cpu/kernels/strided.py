@@ -1,14 +1,17 @@
 """Reading elements that are a constant step apart."""
 
-from ...language import Pointer, Value, inlined, int64, rule
-from ..vectors import load, load_first, pointer_like
+from ...language import Pointer, Value, inlined, int64, routine, rule
+from ..vectors import advanced, lanes_of, load, load_first, pointer_like, prefetch, prefetch_stream, store
 
 LANES = 16
 
 
 @rule
-def _load_every_other(data: Pointer, at: int64) -> Value:
-    return load(data, at, 2 * LANES).shuffled([*range(0, 2 * LANES, 2)])
+def _load_every(data: Pointer, at: int64, STEP: int, LANES: int = 0) -> Value:
+    """It also touches what lies between the last of them and the next, so there must be a next."""
+    lanes = LANES or lanes_of(data)
+    first = 0 if STEP > 0 else -STEP * lanes - 1
+    return load(data, at - first, abs(STEP) * lanes).shuffled([first + STEP * lane for lane in range(lanes)])
 
 
 @inlined
@@ -17,8 +20,57 @@ def load_strided(data: Pointer, at: int64, stride: int64, count: int64, staging:
     if stride == 1:
         return load(data, at, LANES) if count >= LANES else load_first(data, at, count, LANES)
     if stride == 2 and count > LANES:
-        return _load_every_other(data, at)
+        return _load_every(data, at, 2, LANES)
     staged = pointer_like(staging, data)
     for item in range(min(count, LANES)):
         staged[item] = data[at + item * stride]
     return load(staged, 0, LANES)
+
+
+@rule
+def _copy_vector(target: Pointer, source: Pointer, at: int64, STEP: int) -> None:
+    if STEP > 0:
+        prefetch_stream(source, at * STEP, STEP * lanes_of(source))
+    store(target, at, _load_every(source, at * STEP, STEP))
+
+
+@routine
+def copy_strided(target: Pointer, source: Pointer, stride: int64, count: int64) -> None:
+    """The steps of reversed views, of every other element and of one channel of an image move a vector at a time."""
+    lanes, done = lanes_of(source), 0
+    while done + lanes < count and -2 <= stride <= 4 and stride != 0:
+        if stride == 2:
+            _copy_vector(target, source, done, 2)
+        elif stride == 1:
+            _copy_vector(target, source, done, 1)
+        elif stride == -1:
+            _copy_vector(target, source, done, -1)
+        elif stride == -2:
+            _copy_vector(target, source, done, -2)
+        elif stride == 3:
+            _copy_vector(target, source, done, 3)
+        else:
+            _copy_vector(target, source, done, 4)
+        done += lanes
+    fours = done + (count - done & -4)
+    for first in range(done, fours, 4):
+        for at in range(first, first + 4):
+            target[at] = source[at * stride]
+    for at in range(fours, count):
+        target[at] = source[at * stride]
+
+
+@rule
+def transpose_square(target: Pointer, pitch: int64, source: Pointer, stride: int64, ahead: int64) -> None:
+    """LANES runs of LANES elements, `stride` apart, become the columns of as many runs that are `pitch` apart."""
+    runs = []
+    for run in range(LANES):
+        prefetch(source, run * stride + ahead)
+        runs.append(load(source, run * stride, LANES))
+    half = LANES // 2
+    for _ in range(half.bit_length()):
+        pairs = zip(runs[:half], runs[half:], strict=True)
+        orders = [[at // 2 + first + LANES * (at % 2) for at in range(LANES)] for first in (0, half)]
+        runs = [one.shuffled(order, other) for one, other in pairs for order in orders]
+    for run, elements in enumerate(runs):
+        store(advanced(target, run * pitch), 0, elements)

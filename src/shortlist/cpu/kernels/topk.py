@@ -31,6 +31,7 @@ from .rows import (
     CHUNK,
     MAX_PIECE,
     Rows,
+    cycles_along_rows,
     next_run,
     piece_of,
     schedule_selection,
@@ -183,5 +184,5 @@ def rows(problem: BestK, device: Device, delegates_per_k: int = 0) -> Schedule |
     room = capacity + 2 * CHUNK
     workspace = HISTOGRAM_BYTES + 8 * room + itemsize * (2 * room + delegates + span // _BLOCK + staged + 2 * CHUNK)
     sizes = Sizes(k, span, delegates, capacity)
-    effort = 2 if problem.rows_are_contiguous else 16
-    return schedule_selection(problem, device, top_in_rows, problem.row_count, workspace, sizes, effort=effort)
+    cycles = cycles_along_rows(problem)
+    return schedule_selection(problem, device, top_in_rows, problem.row_count, workspace, sizes, cycles=cycles)
