@@ -1,6 +1,7 @@
 """Interrupts, exhausted memory and long service: each leaves the next call working."""
 
 import gc
+import importlib
 import sys
 import tracemalloc
 
@@ -90,14 +91,23 @@ def calls_with_new_shapes(data, picks, lengths):
         sl.flip(x, 1)
 
 
+def opencl_builds(device):
+    """PyOpenCL has a disk cache of its own, so ours never hears of these."""
+    return (
+        importlib.import_module("shortlist.gpu.opencl")._program.cache_info().misses if device.name == "opencl" else 0
+    )
+
+
 def test_new_shapes_and_options_compile_nothing_new(device, monkeypatch, set_threads):
     set_threads(1)
     data, picks = device.put(np.arange(3000, dtype=np.float32)), device.put(np.zeros(500, np.int64))
     calls_with_new_shapes(data, picks, [*range(520, 528), *range(992, 1000)])
     fetched = []
     monkeypatch.setattr(cache, "fetch", lambda section, key, build: fetched.append(key) or build())
+    built_before = opencl_builds(device)
     calls_with_new_shapes(data, picks, range(528, 992, 3))
     assert fetched == []
+    assert opencl_builds(device) == built_before
 
 
 def test_memory_stays_flat_under_ever_new_shapes(set_threads):
