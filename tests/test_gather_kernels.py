@@ -1,5 +1,7 @@
 """Every registered gather kernel, exactly against the oracle, for every size of unit."""
 
+import itertools
+
 import numpy as np
 import pytest
 from every_kernel import candidates, check_every_kernel
@@ -106,4 +108,20 @@ def test_a_few_columns_of_many_rows(device, picks, mode):
     random = np.random.default_rng(picks)
     x = random.integers(0, 2**31, (3, 2500, 6), np.int32)[:, :-1]
     indices = random.integers(-6, 6, picks)
-    assert np.array_equal(device.run(sl.index_select, x, indices, 2, mode=mode), np.take(x, indices, 2))
+    check_every_kernel(device, sl.index_select, x, indices, axis=2, mode=mode, variants=False)
+
+
+@pytest.mark.parametrize("inner", [(2, 2), (5, 3), (2, 3, 7), (11, 11), (127,)])
+def test_take_along_each_of_several_short_axes(device, rng, inner):
+    x = any_bits(rng, (2, 301, *inner), "float32")
+    for axis, n in enumerate(x.shape):
+        indices = rng.integers(-n, n, (*x.shape[:axis], 2, *x.shape[axis + 1 :]))
+        for picks in (indices, indices[:, :1], indices[..., :1], indices[..., ::-1]):
+            check_every_kernel(device, sl.take_along_axis, x, picks, axis=axis, variants=False)
+
+
+@pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
+def test_flip_of_views_with_steps(device, rng, dtype):
+    skip_if_slow_to_compile(device, dtype)
+    for step, width, axis in itertools.product((-3, -2, 2, 3, 4, 5), (1, 64, 65, 131), (0, 1)):
+        check(device, sl.flip, any_bits(rng, (3, abs(step) * width), dtype)[:, ::step], axis)

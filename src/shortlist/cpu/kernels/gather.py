@@ -1,7 +1,6 @@
-"""Gathers and flips on the CPU. They move bytes, so one kernel serves every dtype."""
+"""Gathers on the CPU. They move bytes, so one kernel serves every dtype."""
 
 from ...language import (
-    Const,
     Pointer,
     Table,
     Value,
@@ -11,28 +10,23 @@ from ...language import (
     int32,
     int64,
     kernel,
-    length,
     routine,
     rule,
-    uint32,
-    uint64,
 )
 from ...ops.gather import Gather, Step, step_arrays, walk_of
 from ...planning.devices import Device
 from ...planning.registry import register
-from ...planning.schedule import REPORT, Launch, Ref, Refusal, Schedule, Scratch, ceil_div, flat_table
-from ...routines.addressing import NOWHERE, Walk, count_positions, locate, pointer_as, shift_for
-from ...rules.indices import CLIP, ZERO, clipped, divide, in_range
-from ..vectors import VECTOR_BYTES, advanced, lane_numbers, lanes_of, load, load_beside, prefetch, spread, store
+from ...planning.schedule import REPORT, Launch, Ref, Schedule, Scratch, ceil_div, flat_table
+from ...routines.addressing import NOWHERE, Walk, count_positions, locate, pointer_as
+from ...rules.indices import ZERO, divide, in_range
+from ..vectors import VECTOR_BYTES, advanced, load, prefetch, store
+from .offsets import LONGEST_PERIOD, PATTERN_WORDS, lay_pattern, resolve
 from .ranking import key_range
 from .work import share_of, task_count
 
 _TILE = 2048
 _PIECE_BYTES = 64 << 10
 _LOOKAHEAD = 8
-_AHEAD_BYTES = 1024
-_MAX_RUN = VECTOR_BYTES
-_SHORT_ROW = 128
 
 
 @kernel
@@ -109,49 +103,6 @@ def _copy_units(target: Pointer, source: Pointer, offsets: Pointer, count: int64
         _copy(advanced(target, at * unit), advanced(source, offsets[at]), size)
 
 
-@rule
-def _offsets_in_plane(
-    steps: Value, base: int64, size: int64, reciprocal: int64, stride: int64, run_stride: int64
-) -> Value:
-    """Of the positions `steps` after the start of a run. The reciprocal is exact for a tile of short runs."""
-    runs = int64(uint64(uint32(steps)) * uint64(uint32(reciprocal)) >> 31)
-    return base + steps * stride + runs * (run_stride - size * stride)
-
-
-@routine
-def _resolve(walk: Walk, first: int64, count: int64, index_base: int64, offsets: Pointer) -> None:
-    """The offsets of `count` positions, a vector at a time. Short runs are taken a plane of them at once."""
-    dims, lanes, done = walk.dims, lanes_of(offsets), 0
-    size, stride, index_stride = dims[0], dims[1], dims[2]
-    runs, run_stride, reciprocal = 1, 0, 0
-    is_short = length(dims) > 3 and size < _SHORT_ROW
-    # If every run has the same indices, as in picking a few columns, the offsets repeat with a constant added.
-    repeats = is_short and dims[5] == 0 and index_stride != 0
-    period = size * (_SHORT_ROW // 2 // size + 1)
-    if repeats or (is_short and dims[5] == size * index_stride):
-        runs, run_stride, reciprocal = dims[3], dims[4], (1 << 31) // size + 1
-    numbers = lane_numbers(spread(size, offsets))
-    while done < count:
-        run, skipped = divide(first + done, size)
-        base, index_at = locate(first + done - skipped, dims)
-        stop = min((runs - divide(run, runs)[1]) * size, skipped + count - done)
-        plane, index_at = advanced(offsets, done - skipped), index_base + index_at
-        end, stop = stop, min(stop, skipped + period) if repeats else stop
-        # A store may spill past the plane; the next one overwrites that.
-        is_plain = walk.has_indices != 0 and index_stride == 1 and walk.mode == CLIP and not repeats
-        whole = skipped + (stop - skipped & -lanes) if is_plain else skipped
-        for at in range(skipped, stop, lanes):
-            places = _offsets_in_plane(numbers + at, base, size, reciprocal, stride, run_stride)
-            if at < whole:
-                places += clipped(load_beside(walk.indices, index_at + at, places), walk.bound) * walk.axis_stride
-            store(plane, at, places)
-        for at in range(whole, stop if walk.has_indices != 0 else whole):
-            plane[at] += shift_for(walk, index_at + (at % size if repeats else at) * index_stride)
-        for at in range(stop, end, lanes):
-            store(plane, at, load(plane, at - period) + period // size * run_stride)
-        done += end - skipped
-
-
 @kernel
 def gather_units(
     task: int64,
@@ -169,7 +120,8 @@ def gather_units(
     A row is the innermost `row_rank` dimensions. Long units are cut into pieces, so that even one can be shared among
     threads.
     """
-    offsets, across, pieces = pointer_as(workspace, int64), 1, (unit + _PIECE_BYTES - 1) // _PIECE_BYTES
+    offsets = advanced(pointer_as(workspace, int64), PATTERN_WORDS)
+    across, pieces = 1, (unit + _PIECE_BYTES - 1) // _PIECE_BYTES
     for dim in range(row_rank):
         across *= walk.dims[3 * dim]
     if report[0] != 0 or across == 0:
@@ -180,6 +132,7 @@ def gather_units(
     if start == stop:
         return
     strip, row = divide(start, rows)
+    pattern = lay_pattern(walk.dims, row_rank, pointer_as(workspace, int64))
     row_stride = walk.dims[3 * row_rank + 1] if rows > 1 else 0
     for _ in range(start, stop):
         tile_number, piece = divide(strip, pieces) if pieces > 1 else (strip, 0)
@@ -188,7 +141,7 @@ def gather_units(
         base, index_at = locate(row * across, walk.dims)
         if first != resolved_first or index_at != resolved_at:
             resolved_first, resolved_at, pace = first, index_at, 0
-            _resolve(walk, first, count, index_at, offsets)
+            resolve(walk, pattern, first, count, index_at, offsets)
         elif pace == 0 and walk.has_indices != 0:
             low, high = key_range(offsets, count)
             pace = (high - low) // count + 1 if high - low < VECTOR_BYTES * count else -1
@@ -210,73 +163,8 @@ def gather_units(
             strip, row = strip + 1, 0
 
 
-@rule
-def _reordered(x: Pointer, done: int64, UNIT: int, RUN: int, BACKWARDS: bool) -> Value:
-    """A vector of whole runs, from `done` bytes along: the units of each reversed, and the runs too if BACKWARDS."""
-    starts = range(0, VECTOR_BYTES - RUN + 1, RUN)
-    if BACKWARDS:
-        starts = range(VECTOR_BYTES - RUN, -1, -RUN)
-    order = [start + unit + byte for start in starts for unit in range(RUN - UNIT, -1, -UNIT) for byte in range(UNIT)]
-    return load(x, -done - VECTOR_BYTES if BACKWARDS else done).shuffled(order + [0] * (VECTOR_BYTES - len(order)))
-
-
-@kernel
-def reverse_runs(
-    task: int64,
-    workspace: Pointer,
-    x: Pointer,
-    dims: Table,
-    out: Pointer,
-    tasks: int64,
-    UNIT: Const,
-    RUN: Const,
-    BACKWARDS: Const,
-) -> None:
-    """Load a vector, shuffle it, store it. Runs of RUN bytes lie end to end, and `dims` counts those."""
-    unit, run = int64(UNIT), int64(RUN)
-    position, stop = share_of(task, tasks, count_positions(dims))
-    while position < stop:
-        source, target = (
-            advanced(x, locate(position, dims)[0] + (run if BACKWARDS else 0)),
-            advanced(out, position * run),
-        )
-        count = min(stop - position, dims[0] - divide(position, dims[0])[1])
-        size, done = count * run, 0
-        # A store may spill past its last whole run; the next one overwrites that.
-        while done + VECTOR_BYTES <= size:
-            prefetch(source, -done - _AHEAD_BYTES if BACKWARDS else done + _AHEAD_BYTES)
-            if BACKWARDS:
-                prefetch(source, dims[4] - size + done if length(dims) > 3 else 0)  # The next row, in rising order.
-            store(target, done, _reordered(source, done, UNIT, RUN, BACKWARDS))
-            done += VECTOR_BYTES // run * run
-        while done < size:
-            end = -done if BACKWARDS else done + run
-            for byte in range(run):
-                target[done + byte] = source[end - (byte // unit + 1) * unit + byte % unit]
-            done += run
-        position += count
-
-
 def _cost(step: Step) -> int:
     return step.positions * (2 * step.unit + 32)
-
-
-@register(Gather, "cpu")
-def reverse(problem: Gather, device: Device) -> Schedule | Refusal:
-    if problem.indices is not None:
-        return Refusal("it takes no indices")
-    (step,) = problem.steps
-    (size, stride, _), dims, run = step.dims[0], step.dims, step.unit
-    if stride != -step.unit or step.unit > _MAX_RUN:
-        return Refusal(f"the innermost axis is not a reversed run of items of up to {_MAX_RUN} bytes")
-    if len(dims) > 1 and dims[1][1] == size * step.unit <= _MAX_RUN:
-        dims, run = dims[1:], size * step.unit  # Such as the channels of an image: each run is reversed in place.
-    runs = step.positions * step.unit // run
-    tasks = task_count(device, 2 * runs * run, runs)
-    x = problem.x.advanced(step.offset + step.unit - run)
-    arguments = x, flat_table(dims), problem.output, tasks, step.unit, run, dims[0][1] < 0
-    drawback = "the runs are shorter than two vectors" if dims[0][0] * run < 2 * VECTOR_BYTES else ""
-    return Schedule([Launch(reverse_runs, arguments, tasks)], drawback=drawback)
 
 
 def _row_rank(step: Step) -> int:
@@ -284,7 +172,9 @@ def _row_rank(step: Step) -> int:
     across = 1
     for rank, (size, _, _) in enumerate(step.dims, start=1):
         across *= size if isinstance(size, int) else _TILE
-        if across >= _SHORT_ROW or (across >= 8 and not any(index_stride for _, _, index_stride in step.dims[rank:])):
+        if across >= LONGEST_PERIOD or (
+            across >= 8 and not any(index_stride for _, _, index_stride in step.dims[rank:])
+        ):
             return rank
     return len(step.dims)
 
@@ -293,7 +183,7 @@ def _gather_launch(problem: Gather, device: Device, step: Step, source: Ref, tar
     tasks = task_count(device, _cost(step), step.positions * ceil_div(step.unit, _PIECE_BYTES))
     tile = max(1, min(_TILE, step.positions // (4 * tasks) if tasks > 1 else step.positions))
     arguments = walk_of(problem, step, source), _row_rank(step), target, step.unit, tile, tasks, REPORT
-    return Launch(gather_units, arguments, tasks, workspace_bytes=8 * tile + VECTOR_BYTES)
+    return Launch(gather_units, arguments, tasks, workspace_bytes=8 * (PATTERN_WORDS + tile) + VECTOR_BYTES)
 
 
 @register(Gather, "cpu")
