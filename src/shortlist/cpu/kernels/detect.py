@@ -37,6 +37,8 @@ from .scan import (
 from .suppression import ROUND, admit, begin_round, make_kept, put_forward, waiting_box
 from .work import share_of, task_count
 
+_SOFTMAX_COST = 16  # In bytes read. One anchor that may pass needs the exponentials of all its scores.
+
 
 @routine
 def _join_lists(lists: Pointer, parts: int64) -> tuple[Pointer, int64]:
@@ -146,7 +148,8 @@ def arrange_rows(
 
 def _schedule(problem: Detection, device: Device, scan_kernel: Callable[..., None]) -> Schedule:
     scoring, images, scratch = problem.scoring, problem.images, Scratch()
-    cost = images * scoring.anchors * (scoring.classes * max(2, DTYPES[scoring.scores.DTYPE].itemsize) + 16)
+    score_cost = _SOFTMAX_COST if scoring.ACTIVATION == "softmax" else max(2, DTYPES[scoring.scores.DTYPE].itemsize)
+    cost = images * scoring.anchors * (scoring.classes * score_cost + 16)
     parts = ceil_div(task_count(device, cost, images * ceil_div(scoring.anchors, LANES)), images)
     lists, found = scratch.take(int64, images * parts * LIST_WORDS), problem.found_in(scratch)
     scan = Scan(problem.floors, problem.tags, parts, lists, REPORT)
