@@ -1,6 +1,8 @@
 """torch tensors, on the CPU and on CUDA."""
 
+import ctypes
 import functools
+import mmap
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +14,14 @@ from ..dtypes import dtype_name
 from ..integrations.torch_autograd import run_with_gradient
 from ..spec import WIDEST_LOAD, c_strides
 from .base import Detour, Library, Operand, UnsupportedError, converting, make_operand, refused
+
+_FRESH_BYTES = 32 << 20  # From this size the C library maps new memory for each allocation.
+
+
+def _ask_for_huge_pages(tensor: torch.Tensor) -> None:
+    """As NumPy does. Faulting in a new result a small page at a time takes several times as long as computing it."""
+    start = ctypes.c_void_p(tensor.data_ptr() & -mmap.PAGESIZE)
+    ctypes.CDLL(None).madvise(start, ctypes.c_size_t(tensor.nbytes), mmap.MADV_HUGEPAGE)
 
 
 class Torch(Library):
@@ -31,7 +41,14 @@ class Torch(Library):
         # Inductor's allocators take half as long as torch.empty, but know only the current device.
         quick = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}")
         if device.type == "cpu":
-            return lambda shape: quick(shape, _strides_of(shape), element)
+
+            def allocate_on_host(shape: tuple[int, ...]) -> torch.Tensor:
+                tensor = quick(shape, _strides_of(shape), element)
+                if tensor.nbytes >= _FRESH_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
+                    _ask_for_huge_pages(tensor)
+                return tensor
+
+            return allocate_on_host
 
         def allocate(shape: tuple[int, ...]) -> torch.Tensor:
             # torch parses sizes given one by one 0.4 microseconds sooner than a tuple of them.
@@ -45,6 +62,9 @@ class Torch(Library):
 
     def from_host(self, array: np.ndarray) -> torch.Tensor:
         return torch.tensor(array, device=self._device)
+
+    def first(self, array: torch.Tensor, count: int) -> torch.Tensor:
+        return array.resize_(count)  # A third of the time of a slice.
 
     def is_capturing(self) -> bool:
         return torch.cuda.is_current_stream_capturing()
