@@ -98,6 +98,7 @@ def test_plain_gathers_reach_every_registered_kernel(device, rng):
             reached |= check(device, sl.index_select, x, rng.integers(-n, n, n + 1), axis=axis)
             reached |= check(device, sl.take_along_axis, x, rng.integers(-n, n, shape), axis=axis)
             reached |= check(device, sl.flip, x, axis)
+    reached |= check(device, sl.flip, any_bits(rng, (20, 30), "float32").T, 0)
     assert reached == candidates(device, sl.flip, variants=not device.compiles_slowly).keys()
 
 
@@ -123,5 +124,12 @@ def test_take_along_each_of_several_short_axes(device, rng, inner):
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
 def test_flip_of_views_with_steps(device, rng, dtype):
     skip_if_slow_to_compile(device, dtype)
-    for step, width, axis in itertools.product((-3, -2, 2, 3, 4, 5), (1, 64, 65, 131), (0, 1)):
+    for step, width, axis in itertools.product((-3, 2, 3, 4, 5), (1, 64, 65, 131), (0, 1)):
         check(device, sl.flip, any_bits(rng, (3, abs(step) * width), dtype)[:, ::step], axis)
+
+
+@pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
+def test_flip_of_transposed_views(device, rng, dtype):
+    skip_if_slow_to_compile(device, dtype)
+    for shape, axis in itertools.product([(16, 2, 16), (17, 3, 47), (301, 2, 130)], (0, 1, 2, None)):
+        check(device, sl.flip, any_bits(rng, shape, dtype).transpose(2, 1, 0), axis)

@@ -168,13 +168,11 @@ def _cost(step: Step) -> int:
 
 
 def _row_rank(step: Step) -> int:
-    """Dimensions join the row until it is long enough to repay its overhead, or what follows shares its offsets."""
+    """Dimensions join the row until it is long enough to repay its overhead."""
     across = 1
     for rank, (size, _, _) in enumerate(step.dims, start=1):
         across *= size if isinstance(size, int) else _TILE
-        if across >= LONGEST_PERIOD or (
-            across >= 8 and not any(index_stride for _, _, index_stride in step.dims[rank:])
-        ):
+        if across >= LONGEST_PERIOD:
             return rank
     return len(step.dims)
 

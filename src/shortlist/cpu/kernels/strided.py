@@ -38,7 +38,7 @@ def _copy_vector(target: Pointer, source: Pointer, at: int64, STEP: int) -> None
 def copy_strided(target: Pointer, source: Pointer, stride: int64, count: int64) -> None:
     """The steps of reversed views, of every other element and of one channel of an image move a vector at a time."""
     lanes, done = lanes_of(source), 0
-    while done + lanes < count and -2 <= stride <= 4 and stride != 0:
+    while done + lanes < count and 0 < abs(stride) <= 4:
         if stride == 2:
             _copy_vector(target, source, done, 2)
         elif stride == 1:
@@ -47,6 +47,10 @@ def copy_strided(target: Pointer, source: Pointer, stride: int64, count: int64) 
             _copy_vector(target, source, done, -1)
         elif stride == -2:
             _copy_vector(target, source, done, -2)
+        elif stride == -3:
+            _copy_vector(target, source, done, -3)
+        elif stride == -4:
+            _copy_vector(target, source, done, -4)
         elif stride == 3:
             _copy_vector(target, source, done, 3)
         else:
@@ -64,13 +68,15 @@ def copy_strided(target: Pointer, source: Pointer, stride: int64, count: int64) 
 def transpose_square(target: Pointer, pitch: int64, source: Pointer, stride: int64, ahead: int64) -> None:
     """LANES runs of LANES elements, `stride` apart, become the columns of as many runs that are `pitch` apart."""
     runs = []
-    for run in range(LANES):
-        prefetch(source, run * stride + ahead)
-        runs.append(load(source, run * stride, LANES))
+    for _ in range(LANES):
+        prefetch(source, ahead)
+        runs.append(load(source, 0, LANES))
+        source = advanced(source, stride)
     half = LANES // 2
     for _ in range(half.bit_length()):
         pairs = zip(runs[:half], runs[half:], strict=True)
         orders = [[at // 2 + first + LANES * (at % 2) for at in range(LANES)] for first in (0, half)]
         runs = [one.shuffled(order, other) for one, other in pairs for order in orders]
-    for run, elements in enumerate(runs):
-        store(advanced(target, run * pitch), 0, elements)
+    for elements in runs:
+        store(target, 0, elements)
+        target = advanced(target, pitch)
