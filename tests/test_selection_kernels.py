@@ -43,6 +43,16 @@ def stepping(step, orientation):
     return storage
 
 
+def in_runs(run, step=1):
+    """A few rows side by side, then the next few: the runs of a tile."""
+
+    def storage(x):
+        stacked = np.ascontiguousarray(x.reshape(-1, run, x.shape[1]).transpose(0, 2, 1)).reshape(-1, run)
+        return _within(stacked, (len(stacked), step * run), np.s_[:, ::step]).reshape(-1, x.shape[1], run), 1
+
+    return storage
+
+
 def two_axes(x):
     """Axes that cannot be merged, around the rows."""
     return np.ascontiguousarray(x.reshape(len(x), 3, -1).transpose(1, 0, 2)), (0, 2)
@@ -95,6 +105,11 @@ ARGMAX_EXHAUSTIVE = [*sweep(EVERY_SHORT_LENGTH, [1]), Case(1, 600_001)]
 TOPK_EXHAUSTIVE = [*sweep(EVERY_SHORT_LENGTH, [3]), Case(1, 300_001, 50), Case(1, 70_000, 70_000)]
 # The CPU moves small steps a vector at a time, and holds indices in the narrowest type that will do.
 STEPS = [Case(131, 131, 3, stepping(step, way)) for step in (-2, -1, 2, 3, 4, 5) for way in (by_rows, by_columns)]
+SHORT_RUNS = [
+    Case(run * runs, n, 3, in_runs(run, step))
+    for run, runs in ((2, 129), (3, 44), (15, 9), (17, 8), (32, 5))
+    for n, step in ((3, 1), (70, 1), (5, 2))
+]
 INDEX_WIDTHS = [Case(2, n, 3, by_columns) for n in (256, 257, 65_536, 65_537)]
 # A large GPU changes its tactics at these sizes: wider loads, smaller teams, more levels.
 FILLING_A_GPU = [
@@ -166,8 +181,8 @@ def test_every_topk_kernel_in_each_item_size(device, dtype):
 
 
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
-def test_every_kernel_on_views_with_steps_and_at_each_index_width(device, dtype):
-    cases = STEPS[:2] if device.compiles_slowly else STEPS + INDEX_WIDTHS
+def test_every_kernel_on_steps_short_runs_and_each_index_width(device, dtype):
+    cases = STEPS[:2] if device.compiles_slowly else STEPS + SHORT_RUNS + INDEX_WIDTHS
     skip_if_slow_to_compile(device, dtype)
     check_argmax(device, cases, dtype)
     check_topk(device, cases, dtype)

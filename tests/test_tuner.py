@@ -137,9 +137,9 @@ def test_a_result_serves_like_problems_on_that_device_only(let_win, set_threads)
 
 
 def test_a_winner_that_declines_a_like_problem_gives_way(let_win):
-    let_win(0)
-    assert sl.tune(sl.topk, X, k=32, axis=0).kernel == "columns"
-    plan = sl.plan(sl.topk, X, k=33, axis=0)
+    let_win(1)  # The first setting of `columns`, after the rule's own choice.
+    assert sl.tune(sl.topk, X, k=256, axis=0).kernel == "columns"
+    plan = sl.plan(sl.topk, X, k=257, axis=0)
     assert choice_of(plan) == ("rule", "rows", {})
 
 

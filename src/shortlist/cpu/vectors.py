@@ -191,6 +191,15 @@ def lane_sum(integers: Value) -> Value:
 
 
 @rule
+def running_sums(integers: Value) -> Value:
+    """Each lane plus all before it."""
+    zeros, lanes = spread(like(integers, 0), integers), integers.lanes
+    for power in range(lanes.bit_length() - 1):
+        integers += zeros.shuffled([lanes + at - (1 << power) for at in range(lanes)], integers)
+    return integers
+
+
+@rule
 def lane(vector: Value, index: Value) -> Value:
     return Register(builder().extract_element(vector.value, int32(index).value), vector.type)
 

@@ -22,7 +22,8 @@ class Lists(NamedTuple):
 
 
 class Band(NamedTuple):
-    """Some successive positions of many rows that lie side by side. Whole vectors of them are safe to load."""
+    """Some successive positions of many rows. To be inserted, the rows must lie side by side, and safe to load whole
+    vectors of."""
 
     x: Pointer
     offsets: Pointer  # Of each position's first column.

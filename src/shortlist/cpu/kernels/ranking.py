@@ -5,13 +5,15 @@ Every array of keys must have a vector's worth of readable room after its last e
 
 from typing import NamedTuple
 
-from ...language import Pointer, Value, int32, int64, like, maximum, minimum, routine, rule, select, uint64
+from ...language import Pointer, Value, inlined, int32, int64, like, maximum, minimum, routine, rule, select, uint64
 from ..vectors import (
     advanced,
     bits_of,
+    bytes_of,
     count_bits,
     distance,
     first_lanes,
+    lane,
     lane_max,
     lane_min,
     lane_numbers,
@@ -20,6 +22,7 @@ from ..vectors import (
     load,
     low_bits,
     lowest,
+    running_sums,
     spread,
     store,
     store_chosen,
@@ -75,8 +78,8 @@ def bar_for(keys: Pointer, count: int64, wanted: int64, slack: int64) -> Value:
     """
     lanes = lanes_of(keys)
     low, high = key_range(keys, count)
-    reaching = count
-    while low < high and reaching > wanted + slack:
+    reached = count
+    while low < high and reached > wanted + slack:
         middle = _halfway_up(low, high)
         least_above, most_below = spread(high, keys), spread(low, keys)
         above = 0
@@ -89,7 +92,7 @@ def bar_for(keys: Pointer, count: int64, wanted: int64, slack: int64) -> Value:
             least_above = select(reaches, minimum(vector, least_above), least_above)
             most_below = select(reaches, most_below, maximum(vector, most_below))
         if above >= wanted:
-            low, reaching = lane_min(least_above), above
+            low, reached = lane_min(least_above), above
         else:
             high = lane_max(most_below)
     return low
@@ -108,6 +111,18 @@ def kth_in_vectors(keys: Pointer, count: int64, k: int64) -> Value:
     return lane_max(best)
 
 
+@inlined
+def reaching(keys: Value, count: int64, bar: Value, ties: int64) -> tuple[int64, int64]:
+    """Bits for those of `count` keys that are above the bar, and for the first `ties` on it; and the ties left."""
+    equal = bits_of(keys == bar) & low_bits(count)
+    if count_bits(equal) > ties:
+        surplus = equal
+        for _ in range(ties):
+            surplus &= surplus - 1
+        equal ^= surplus
+    return bits_of(keys > bar) & low_bits(count) | equal, ties - count_bits(equal)
+
+
 @routine
 def keep_best(items: Ranked, count: int64, wanted: int64, slack: int64) -> tuple[int64, Value]:
     """Drop all but the best `wanted` items and up to `slack` more, in order. Returns how many stay, and their bar."""
@@ -116,11 +131,10 @@ def keep_best(items: Ranked, count: int64, wanted: int64, slack: int64) -> tuple
     for at in range(0, count, lanes_of(items.keys)):
         ties -= count_bits(bits_of(load(items.keys, at) > bar) & low_bits(count - at))
     kept = 0
-    for at in range(count):
-        key = items.keys[at]
-        items.keys[kept], items.indices[kept] = key, items.indices[at]
-        ties -= int64(key == bar)
-        kept += int64((key > bar) | ((key == bar) & (ties >= 0)))
+    for at in range(0, count, 16):
+        keys = load(items.keys, at, 16)
+        chosen, ties = reaching(keys, count - at, bar, ties)
+        kept = append_chosen(items, kept, keys, load(items.indices, at, 16), chosen)
     return kept, bar
 
 
@@ -158,9 +172,12 @@ def _sort_by_digit(items: Ranked, count: int64, high: Value, shift: int64, into:
         histogram[_digit(items.keys[at], high, shift)] += 1
     if histogram[_digit(items.keys[0], high, shift)] == count:
         return False
-    place = 0
-    for digit in range(256):
-        place, histogram[digit] = place + histogram[digit], int32(place)
+    before = int32(0)
+    for digit in range(0, 256, lanes_of(histogram)):
+        sizes = load(histogram, digit)
+        ends = running_sums(sizes) + before
+        store(histogram, digit, ends - sizes)
+        before = lane(ends, lanes_of(histogram) - 1)
     for at in range(count):
         key = items.keys[at]
         digit = _digit(key, high, shift)
@@ -199,7 +216,8 @@ def sort_best_first(items: Ranked, count: int64, spare: Ranked, histogram: Point
         return spare
     low, high = key_range(items.keys, count)
     bits = last_bit(int64(distance(low, high))) + 1
-    skipped = max(0, bits - ((last_bit(count) + 13) & -8))
+    # A float's exponent takes up bits that tell few keys apart, the more so in 64 bits.
+    skipped = max(0, bits - (last_bit(count) + (16 if bytes_of(items.keys) == 8 else 13) & -8))
     while True:
         for shift in range(skipped, bits, 8):
             if _sort_by_digit(items, count, high, shift, spare, histogram):

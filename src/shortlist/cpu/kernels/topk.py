@@ -11,22 +11,27 @@ from ...routines.addressing import Winners, locate, pointer_as
 from ...rules.order import Order, order_key
 from ..vectors import (
     advanced,
-    bits_of,
-    count_bits,
     first_bit,
     first_lanes,
     lane_max,
     lane_numbers,
     lanes_of,
     load,
-    low_bits,
     lowest,
     pointer_like,
     prefetch_stream,
     spread,
     store,
 )
-from .ranking import HISTOGRAM_BYTES, Ranked, bar_for, keep_best, kth_in_vectors, sort_best_first
+from .ranking import (
+    HISTOGRAM_BYTES,
+    Ranked,
+    bar_for,
+    keep_best,
+    kth_in_vectors,
+    reaching,
+    sort_best_first,
+)
 from .rows import (
     CHUNK,
     MAX_PIECE,
@@ -108,14 +113,7 @@ def _gather_candidates(
                     bar, ties = bound, 0
             for at in range(block, min(block + _BLOCK, size), CHUNK):
                 keys = order_key(load(run, at, CHUNK), order)
-                hits, equal = bits_of(keys > bar), bits_of(keys == bar) & low_bits(size - at)
-                if count_bits(equal) > ties:
-                    surplus = equal if ties > 0 else 0
-                    for _ in range(ties):
-                        surplus &= surplus - 1
-                    equal = equal ^ surplus if ties > 0 else 0
-                ties -= count_bits(equal)
-                hits = hits & low_bits(size - at) | equal
+                hits, ties = reaching(keys, size - at, bar, ties)
                 while hits != 0:
                     hit = at + first_bit(hits)
                     found.keys[count], found.indices[count] = order_key(run[hit], order), int32(start - origin + hit)
