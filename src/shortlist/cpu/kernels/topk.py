@@ -183,4 +183,6 @@ def rows(problem: BestK, device: Device, delegates_per_k: int = 0) -> Schedule |
     workspace = HISTOGRAM_BYTES + 8 * room + itemsize * (2 * room + delegates + span // _BLOCK + staged + 2 * CHUNK)
     sizes = Sizes(k, span, delegates, capacity)
     cycles = cycles_along_rows(problem)
+    if problem.winners.slot_stride != 1 and 1 < problem.row_count < 32 and cycles < 200 * k:
+        device = device._replace(units=1)  # Threads would fight over the cache lines that their winners share.
     return schedule_selection(problem, device, top_in_rows, problem.row_count, workspace, sizes, cycles=cycles)
