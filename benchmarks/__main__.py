@@ -14,6 +14,7 @@ _COMMANDS = {
     "sweep": "random shapes, axes, types and layouts, and the worst of them",
     "startup": "the time to import, and to a first result with a cold and a warm cache",
     "tuning": "untuned against tuned times",
+    "scaling": "how time and memory grow at ten times each row's size",
 }
 
 
@@ -27,11 +28,11 @@ def _parser() -> argparse.ArgumentParser:
         add("--json", type=Path, metavar="FILE", help="save the results here after each row")
         add("--no-peers", action="store_true", help="time only shortlist and the floor")
         command.set_defaults(device="cpu", peers=None, workloads=None)
-        if name in ("cpu", "gpu", "tuning"):
+        if name in ("cpu", "gpu", "tuning", "scaling"):
             add("--workloads", type=Path, metavar="FOLDER", help="real models' outputs; their rows need it")
-        if name in ("cpu", "sweep", "tuning"):
+        if name in ("cpu", "sweep", "tuning", "scaling"):
             add("--threads", type=int, help="for every library (default: as many as shortlist would use)")
-        if name in ("gpu", "sweep", "tuning"):
+        if name in ("gpu", "sweep", "tuning", "scaling"):
             add("--device", default="cuda:0" if name == "gpu" else "cpu", help="a torch device (default: %(default)s)")
         if name in ("cpu", "gpu", "sweep"):
             choices = f"from {','.join(peers.ON_CPU)} on the CPU and {','.join(peers.ON_GPU)} on a GPU"
@@ -57,9 +58,7 @@ def main() -> int:
         importlib.import_module(f"{__package__}.report").run(options)
         return 0
     if not options.device.startswith("cuda:") and (options.command == "gpu" or options.device != "cpu"):
-        parser.error(
-            f"--device must be a CUDA device such as cuda:0, or cpu for sweep and tuning, got {options.device}"
-        )
+        parser.error(f"--device must be a CUDA device such as cuda:0, or cpu except for gpu, got {options.device}")
     if options.command == "sweep" and not 1e3 <= options.max_bytes <= 1e9:
         parser.error(f"--max-bytes must be from 1e3 to 1e9, got {options.max_bytes:g}")
     if options.workloads and not options.workloads.is_dir():

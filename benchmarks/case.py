@@ -77,6 +77,7 @@ class Case(NamedTuple):
     baseline: str | None = None  # The same job on random data: this one may take twice as long.
     series: str | None = None  # Shared by cases that differ only in size, the smallest first.
     quoted: tuple[tuple[str, float], ...] = ()  # Peers that are not run, with their microseconds on an H100.
+    scaled: Callable[[int, str], Job] | None = None  # Takes a factor and a device, if repeating the data will not do.
 
     @property
     def waits_for_device(self) -> bool:

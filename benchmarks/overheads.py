@@ -8,7 +8,7 @@ import shortlist as sl
 
 from . import synthetic
 from .case import Job, Way, bytes_in, is_wanted, job_of
-from .checking import checker
+from .checking import Check, checker
 from .convert import to_numpy
 from .results import Results, Row, isolated
 from .timing import time_ours, verify_ours
@@ -58,24 +58,28 @@ def _memory_jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
     yield "ssd300 batch 32", lambda: synthetic.ssd300_job(32, 1700, "cpu")
 
 
-def extra_memory(only: list[str] | None, results: Results) -> None:
+def extra_bytes(job: Job, check: Check) -> int:
     """A warm call's peak allocation less its result, or the scratch that its plan declares if that is more."""
+    on_numpy = job.converted(to_numpy)
+    run = on_numpy.eager().run
+    run()
+    tracemalloc.start()
+    try:
+        result = run()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    verify_ours(result, check)
+    return max(peak - bytes_in(result), on_numpy.plan().describe()["kernel"]["scratch_bytes"])
+
+
+def extra_memory(only: list[str] | None, results: Results) -> None:
     for name, build in _memory_jobs():
         row = Row(f"memory {name}", "memory", unit="kB")
         if not is_wanted(row.name, only):
             continue
         with isolated(row):
             job = build()
-            on_numpy = job.converted(to_numpy)
-            run = on_numpy.eager().run
-            run()
-            tracemalloc.start()
-            try:
-                result = run()
-                peak = tracemalloc.get_traced_memory()[1]
-            finally:
-                tracemalloc.stop()
-            verify_ours(result, checker(job))
-            row.ours = max(peak - bytes_in(result), on_numpy.plan().describe()["kernel"]["scratch_bytes"]) / 1e3
+            row.ours = extra_bytes(job, checker(job)) / 1e3
             row.target = _SHARE_OF_INPUT * job.input_bytes / 1e3
         results.add(row)

@@ -60,8 +60,12 @@ def take_top(shape: Shape, k: int) -> Case:
 
 def nms(count: int, pattern: str, classes: int = 1) -> Case:
     series = pattern if classes == 1 else f"{pattern} {classes} classes"
-    build = functools.partial(synthetic.nms_job, count, pattern, classes)
-    return Case(f"nms {count} {series}", "nms", build, ratio=2 if count < 1000 else 4, series=series)
+
+    def scaled(factor: int, device: str) -> Job:
+        return synthetic.nms_job(factor * count, pattern, classes, device)
+
+    name, ratio = f"nms {count} {series}", 2 if count < 1000 else 4
+    return Case(name, "nms", functools.partial(scaled, 1), ratio=ratio, series=series, scaled=scaled)
 
 
 def head(name: str, build: Callable[..., Job], batch: int, candidates: int) -> Case:
