@@ -136,3 +136,13 @@ def test_a_launch_with_too_large_a_group_is_refused(reverse, monkeypatch):
     monkeypatch.setitem(DEVICES, "opencl", DEVICES["opencl"]._replace(max_group_size=32))
     with pytest.raises(ValueError, match=r"groups of 64; .* and 32"):
         reverse(64)
+
+
+def test_a_launch_above_the_kernels_own_group_limit_is_refused(reverse, monkeypatch):
+    pyopencl = pytest.importorskip("pyopencl")
+    enqueue, too_many = pyopencl.enqueue_nd_range_kernel, (1 << 20,)
+    monkeypatch.setattr(
+        pyopencl, "enqueue_nd_range_kernel", lambda queue, kernel, *sizes: enqueue(queue, kernel, too_many, too_many)
+    )
+    with pytest.raises(ValueError, match="cannot run this call's kernels in groups so large"):
+        reverse(64)

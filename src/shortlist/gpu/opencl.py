@@ -47,7 +47,8 @@ def refusal_of(platform_version: str) -> str | None:
 
 def _described(index: int, device: Any) -> Device:
     most = MAX_GROUP_SIZE if "NVIDIA" in device.vendor else min(MAX_GROUP_SIZE, _SAFE_GROUP_SIZE)
-    limits = min(device.local_mem_size, MAX_LOCAL_BYTES), min(device.max_work_group_size, most)
+    most = min(device.max_work_group_size, most)
+    limits = min(device.local_mem_size, MAX_LOCAL_BYTES), 1 << most.bit_length() - 1  # Kernels halve their groups.
     abilities = bool(device.double_fp_config), _divides_exactly(device)
     return Device(f"opencl:{index}", device.name.strip(), device.max_compute_units, *limits, *abilities)
 
@@ -178,5 +179,9 @@ def bind(schedule: Schedule, arrays: int, scalar_format: str, library: Any) -> C
             return launch(*words)
         except cl.MemoryError as error:  # Some drivers allocate a buffer only when a kernel first uses it.
             raise MemoryError(f"shortlist: {device.model} has too little memory for this call") from error
+        except cl.LogicError as error:  # A kernel's own limit can be under the device's.
+            if error.code != cl.status_code.INVALID_WORK_GROUP_SIZE:
+                raise
+            raise ValueError(f"shortlist: {device.model} cannot run this call's kernels in groups so large") from error
 
     return launch_or_explain

@@ -32,7 +32,7 @@ def global_id() -> int64:
 def barrier() -> None:
     """Orders the group's accesses to local and global memory.
 
-    Keep it out of run-time `if`s: PoCL copies the rest of the kernel for each such barrier, and can take hours.
+    Keep it out of run-time `if`s: PoCL copies the rest of the kernel for each such barrier, which is slow.
     """
     writer().line(writer().dialect.primitives["barrier"] + ";")
 

@@ -150,7 +150,7 @@ class _Frame:
         start = len(writer().lines)
         with self.block(head):
             yield
-        # PoCL copies the rest of the kernel for each such barrier: it can take hours, and can get it wrong.
+        # PoCL copies the rest of the kernel for each such barrier: it is slow, and can get it wrong.
         if any(writer().dialect.primitives["barrier"] in line for line in writer().lines[start:]):
             raise LanguageError("a barrier cannot be under a run-time condition; put the condition around the work")
 
