@@ -134,7 +134,10 @@ def test_misuse_of_plan_and_spec_is_explained():
         ("shape", (2, -1), ValueError),
         ("shape", (2.0, 3), TypeError),
         ("shape", 6, TypeError),
+        ("shape", (2, True), TypeError),
         ("dtype", "complex64", TypeError),
+        ("dtype", np.integer, TypeError),
+        ("device", "cuda:00", ValueError),
         ("device", "tpu", ValueError),
         ("device", "cuda:-1", ValueError),
         ("strides", (1,), ValueError),
@@ -148,6 +151,7 @@ def test_a_bad_spec_is_refused(name, value, error):
 
 def test_specs_of_the_same_memory_are_equal():
     assert sl.Spec([2, 1, 3], np.float32, "cuda", (3, 99, 1)) == sl.Spec((2, 1, 3), "float32", "cuda:0")
+    assert sl.Spec((2,), "float32", "cpu:0") == sl.Spec((2,), "float32")  # As torch.device("cpu", 0) prints.
     assert sl.Spec((2, 3), "float32", strides=(1, 2)) != sl.Spec((2, 3), "float32")
 
 

@@ -14,14 +14,16 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 # Besides a family's own folder, this is all that its kernels can call or take constants from.
-_SHARED_SOURCES = ("language/*.py", "rules/*.py", "routines/*.py", "dtypes.py", "threads.py", "planning/schedule.py")
+_SHARED_FOLDERS = ("language", "rules", "routines", "ops")
+_SHARED_SOURCES = ("dtypes.py", "spec.py", "threads.py", "planning/schedule.py")
 
 
 @functools.cache
 def source_digest(family: str) -> str:
     """A hash of the "cpu" or "gpu" kernels, so that an edit to one, or to anything it calls, misses the cache."""
     package = Path(__file__).parent
-    paths = [path for pattern in (f"{family}/**/*.py", *_SHARED_SOURCES) for path in sorted(package.glob(pattern))]
+    patterns = *(f"{folder}/**/*.py" for folder in (family, *_SHARED_FOLDERS)), *_SHARED_SOURCES
+    paths = [path for pattern in patterns for path in sorted(package.glob(pattern))]
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).hexdigest()
 
 

@@ -1,5 +1,6 @@
 """The element types that arrays may have, independent of any array library."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,5 +42,6 @@ DTYPES = {
 def dtype_name(dtype: Any) -> str:
     """The name of a dtype given as a string, or as a NumPy or torch type. It need not be one of `DTYPES`."""
     if isinstance(dtype, type | np.dtype):
-        return np.dtype(dtype).name
+        with contextlib.suppress(TypeError):  # An abstract type, such as np.integer, is left for the caller to refuse.
+            return np.dtype(dtype).name
     return str(dtype).removeprefix("torch.")

@@ -42,8 +42,8 @@ class Spec:
         dtype = dtype_name(self.dtype)
         if dtype not in DTYPES:
             raise TypeError(f"Spec: dtype must be one of {', '.join(DTYPES)}, got {self.dtype!r}")
-        device = f"{self.device}:0" if str(self.device) in ("cuda", "opencl") else str(self.device)
-        if device != "cpu" and not re.fullmatch(r"(cuda|opencl):\d+", device):
+        device = {"cpu:0": "cpu", "cuda": "cuda:0", "opencl": "opencl:0"}.get(str(self.device), str(self.device))
+        if device != "cpu" and not re.fullmatch(r"(cuda|opencl):(0|[1-9][0-9]*)", device):
             raise ValueError(f"Spec: device must be 'cpu', 'cuda:N' or 'opencl:N', got {self.device!r}")
         strides = self.strides
         if strides is not None:
@@ -85,6 +85,9 @@ class Spec:
 
 def _integers(name: str, values: Any) -> tuple[int, ...]:
     try:
-        return tuple(map(operator.index, values))
+        entries = tuple(values)
+        if bool not in map(type, entries):
+            return tuple(map(operator.index, entries))
     except TypeError:
-        raise TypeError(f"Spec: {name} must be a sequence of integers, got {values!r}") from None
+        pass
+    raise TypeError(f"Spec: {name} must be a sequence of integers, got {values!r}")

@@ -160,3 +160,6 @@ def test_masked_arrays_are_refused():
         sl.argmax(masked)
     with pytest.raises(TypeError, match="index_select: indices must not be a masked array"):
         sl.index_select(np.arange(3), masked)
+    for nested in ([masked, masked], [[[5, 6], masked]]):
+        with pytest.raises(TypeError, match="argmax: x must not hold a masked array"):
+            sl.argmax(nested)
