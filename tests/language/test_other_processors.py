@@ -39,7 +39,9 @@ def use_the_vector_layer(memory, count):
     bits = vectors.bits_of((mixed > edge) & vectors.first_lanes(edge, count))
     places = vectors.first_bit(bits) + vectors.last_bit(bits) + vectors.count_bits(bits)
     memory[places] = vectors.lane_max(mixed) + vectors.lane_min(edge) + vectors.lane_sum(whole)
-    memory[count] = vectors.lane(mixed, count)
+    memory[count] = vectors.lane(vectors.running_sums(mixed), count)
+    vectors.store_chosen(memory, places, memory[int64(edge)], bits)
+    vectors.store_in_lane(memory, count, places, memory[2], whole.lanes)
     vectors.store(memory.cast(float32), count, sigmoid(float32(edge)))
 
 

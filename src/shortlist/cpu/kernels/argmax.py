@@ -65,12 +65,39 @@ def _find(run: Pointer, count: int64, key: Value, order: Order, last_tie: int64)
     return 0  # Another thread changed the array under us; the index is at least in range.
 
 
+@routine
+def _best_of_short_rows(rows: Rows, winners: Winners, last_tie: int64, first: int64, stop: int64) -> int64:
+    """Rows of up to two vectors, with no branch on the data. Returns the first row too near the array's end."""
+    lanes, n, order = lanes_of(rows.x), rows.n, rows.order
+    for row in range(first, stop):
+        base, at = locate(row, rows.dims)
+        if base + 2 * lanes > rows.end:
+            return row
+        prefetch_stream(rows.x, base)
+        head = _keys_of_first(rows.x, base, n, order)
+        if n <= lanes:
+            hits = bits_of(head == lane_max(head)) & low_bits(n)
+            index = last_bit(hits) if last_tie != 0 else first_bit(hits)
+        else:
+            tail = order_key(load(rows.x, base + n - lanes), order)
+            best = lane_max(maximum(head, tail))
+            early, late = bits_of(head == best), bits_of(tail == best)
+            if last_tie != 0:
+                index = select(late != 0, n - lanes + last_bit(late), last_bit(early))
+            else:
+                index = select(early != 0, first_bit(early), n - lanes + first_bit(late))
+        store_winner(rows, winners, at, base, index)
+    return stop
+
+
 @kernel
 def best_in_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, last_tie: int64) -> None:
     """Keeps only the peak of each block, then searches the best block alone: one read, whatever the data."""
     staging = pointer_like(workspace, rows.x)
     block = _BLOCK_VECTORS * lanes_of(rows.x)
     first, last = share_of(task, rows.tasks, rows.count * rows.pieces)
+    if rows.n <= 2 * lanes_of(rows.x) and rows.along[0] == rows.n and rows.along[1] == 1:
+        first = _best_of_short_rows(rows, winners, last_tie, first, last)
     for unit in range(first, last):
         row, start, stop, piece_at = piece_of(rows, unit)
         base, at = locate(row, rows.dims)

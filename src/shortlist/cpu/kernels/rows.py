@@ -11,7 +11,7 @@ from ...planning.schedule import Launch, Schedule, Scratch, ceil_div, flat_table
 from ...routines.addressing import Winners, locate, pointer_as, store_index
 from ...rules.indices import divide
 from ...rules.order import Order, order_for, order_key
-from ..vectors import advanced
+from ..vectors import VECTOR_BYTES, advanced
 from .strided import copy_strided
 from .work import share_of, task_count
 
@@ -105,6 +105,8 @@ def cycles_along_rows(problem: Selection) -> float:
     copying = 0 if problem.rows_are_contiguous else 100 + n * (0.04 * itemsize * step if step <= 4 else 1.2)
     if isinstance(problem, BestK):
         return copying + min(130 + 9 * n, 330) + 20 * problem.k + 0.08 * itemsize * n
+    if problem.rows_are_contiguous and n * itemsize <= 2 * VECTOR_BYTES:
+        return 18
     return copying + 60 + 0.06 * itemsize * n
 
 
