@@ -78,7 +78,7 @@ def test_eager_calls_skip_the_operators():
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         CALLS["topk"](head.requires_grad_(), picks)
     names = [event.name for event in profile.events()]
-    assert "aten::empty" in names
+    assert "aten::detach" in names  # So the profiler did see the call.
     assert not [name for name in names if name.startswith("shortlist::")]
 
 
