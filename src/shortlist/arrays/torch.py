@@ -64,7 +64,8 @@ class Torch(Library):
         return torch.tensor(array, device=self._device)
 
     def first(self, array: torch.Tensor, count: int) -> torch.Tensor:
-        return array.resize_(count)  # A third of the time of a slice.
+        # Resizing takes a third of the time of a slice, which is nothing beside the wait for a GPU.
+        return array.resize_(count) if self.device == "cpu" else array[:count]
 
     def is_capturing(self) -> bool:
         return torch.cuda.is_current_stream_capturing()

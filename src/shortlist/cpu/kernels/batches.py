@@ -4,8 +4,8 @@ from ...language import Pointer, Value, int32, int64, routine
 from ..system import pointer_to, reallocate
 from ..vectors import advanced, bits_of, bytes_of, count_bits, lanes_of, load, low_bits, lowest, pointer_like
 from .ranking import HISTOGRAM_BYTES, Ranked, append_all, append_chosen, bar_for, sort_best_first
+from .strided import LANES
 
-LANES = 16
 SLACK = 128  # Entries of room after a list, for vector loads and stores and for the sort.
 
 

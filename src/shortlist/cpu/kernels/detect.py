@@ -104,7 +104,8 @@ def suppress_candidates(
             for place in range(waiting):
                 score, anchor, label = split_candidate(in_round[place], classes)
                 has_room = found_in[label] < limits.max_per_class
-                if (has_room or keeps_surplus) and (limits.suppresses == 0 or admit(kept, place)) and has_room:
+                is_kept = (has_room or keeps_surplus) and (limits.suppresses == 0 or admit(kept, place))
+                if is_kept and has_room:
                     store_detection(found, image * found.slots + total, waiting_box(kept, place), score, label, anchor)
                     found_in[label] += 1
                     total += 1

@@ -14,11 +14,11 @@ from ...routines.detection import Proposals, read_proposal, thresholds_of
 from ...rules.order import order_key
 from ..system import address_of, free
 from ..vectors import advanced, bits_of, lane_numbers, load, low_bits, pointer_like, spread
-from .batches import LANES, SLACK, take_batch
+from .batches import SLACK, take_batch
 from .proposals import read_proposals
 from .ranking import Ranked, append_chosen, keep_best
 from .sieve import MOST_SIEVES, STAGING_BYTES, sieve
-from .strided import load_strided
+from .strided import LANES, load_strided
 from .suppression import ROUND, Kept, admit, begin_round, class_hash, kept_count, make_kept, put_forward
 
 _FIRST_BATCH = 48
