@@ -125,6 +125,15 @@ def test_a_strided_producer_gets_results_of_its_own_kind_or_else_numpy():
     assert_same(sl.topk(Producer(x), 2, axis=1), sl.topk(x, 2, axis=1))
 
 
+def test_plain_dlpack_results_can_be_trimmed_and_mapped_to_the_image():
+    """On CUDA, these are what a producer with no `from_dlpack` gets."""
+    head = make_inputs()[0]
+    plain, usual = (sl.heads.yolov5(x).to_image(64, (30, 50)).unpadded() for x in (view_of(head), head))
+    assert [image.counts for image in plain] == [image.counts for image in usual] != [0] * len(head)
+    for found, expected in zip(plain, usual, strict=True):
+        assert_same(tuple(map(np.from_dlpack, found[:4])), tuple(expected[:4]))
+
+
 def test_borrowed_memory_is_given_back():
     x = np.ones(3, np.float32)
     alive = weakref.ref(x)

@@ -2,7 +2,7 @@
 
 import ctypes
 import types
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,22 @@ class View:
     dtype: str
     device: str
     owner: Any
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: int | slice) -> "View":
+        """Along the first axis, which is all that trimming a result needs."""
+        taken: int | range = range(len(self))[key]
+        start, shape, strides = taken if isinstance(taken, int) else taken.start, self.shape[1:], self.strides[1:]
+        if isinstance(taken, range):
+            shape, strides = (len(taken), *shape), (taken.step * self.strides[0], *strides)
+        pointer = self.pointer + start * self.strides[0] * DTYPES[self.dtype].itemsize
+        return replace(self, pointer=pointer, shape=shape, strides=strides)
 
     def bits(self) -> np.ndarray:
         """The memory as unsigned integers. On a GPU this may be exported but never read."""
