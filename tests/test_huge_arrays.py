@@ -11,12 +11,17 @@ LAST = N - 1
 
 @pytest.fixture
 def zeros(device):
-    """Makes int8 zeros on the device. On the CPU, pages that are only read take no memory."""
-    if device.name == "opencl":
-        pytest.skip("OpenCL promises no buffer of this size")
-    if device.name == "cpu":
-        return lambda n: np.zeros(n, np.int8)
-    return lambda n: device.torch.zeros(n, dtype=device.torch.int8, device=device.device)
+    """Makes int8 zeros on the device. In the host's memory, pages that are only read take no room."""
+
+    def on_opencl(n):
+        if n > device.queue.device.max_mem_alloc_size:
+            pytest.skip("the OpenCL device has no buffer of this size")
+        memory = device.cl.Buffer(device.queue.context, device.cl.mem_flags.USE_HOST_PTR, hostbuf=np.zeros(n, np.int8))
+        return device.cl.array.Array(device.queue, n, np.int8, data=memory)
+
+    if device.name == "cuda":
+        return lambda n: device.torch.zeros(n, dtype=device.torch.int8, device=device.device)
+    return on_opencl if device.name == "opencl" else lambda n: np.zeros(n, np.int8)
 
 
 def test_argmax_and_topk_of_one_huge_row(device, zeros):
@@ -68,20 +73,20 @@ def test_gathers_from_a_huge_axis(device, zeros, op):
 
 
 def test_huge_results(device, zeros):
-    if device.name == "cpu":
+    if device.name == "cpu" or device.compiles_slowly:
         pytest.skip("each result would take 2 GB of the host's memory")
+
+    def nonzero(result):
+        flat = device.get(result).ravel()
+        return {at: flat[at] for at in np.flatnonzero(flat != 0).tolist()}
+
     x = zeros(N)
     x[0], x[LAST] = 1, 2
-    flipped = sl.flip(x, 0)
-    assert (flipped[0].item(), flipped[LAST].item(), flipped.count_nonzero().item()) == (2, 1, 2)
-    del flipped
-    swapped = sl.index_select(x.reshape(2, -1), device.put(np.array([1, 0])))
-    assert (swapped[0, -1].item(), swapped[1, 0].item(), swapped.count_nonzero().item()) == (2, 1, 2)
-    del swapped
+    assert nonzero(sl.flip(x, 0)) == {0: 2, LAST: 1}
+    assert nonzero(sl.index_select(x.reshape(2, -1), device.put(np.array([1, 0])))) == {N // 2 - 1: 2, N // 2: 1}
     x = zeros(2 * N).reshape(2, N)
     x[1, LAST] = 1
-    labels = sl.argmax(x, 0, index_dtype="uint8")
-    assert (labels[LAST].item(), labels.count_nonzero().item()) == (1, 1)
+    assert nonzero(sl.argmax(x, 0, index_dtype="uint8")) == {LAST: 1}
 
 
 @pytest.mark.parametrize(("index_dtype", "n"), [("int32", 2**31), ("uint32", 2**32)])

@@ -10,8 +10,8 @@ import shortlist as sl
 
 def piles(device):
     """Piles of four near copies on a lattice, in random order, and the best of each pile, best first."""
-    # OpenCL is mostly tested on a CPU that emulates work-groups, where a million boxes take minutes.
-    side = 60 if device.name == "opencl" else 500
+    # Where a CPU emulates work-groups, a million boxes take minutes, so it gets 200,704.
+    side = 224 if device.compiles_slowly else 500
     rng = np.random.default_rng(0)
     pile = rng.permutation(4 * side**2) // 4
     low = np.column_stack(np.divmod(pile, side)) * 12 + rng.random((len(pile), 2)) / 2
