@@ -87,6 +87,37 @@ def test_streams_that_run_one_call_at_once_share_no_scratch(cuda, torch, call):
         call.check(result, scores(seed))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_data_that_another_stream_rewrites_gives_indices_in_range(cuda, torch, dtype):
+    x, writer, results = cuda.put(scores(0).astype(dtype)), torch.cuda.Stream(), []
+    for _ in range(200):
+        with torch.cuda.stream(writer):
+            x.neg_()
+        results += [sl.argmax(x, 1), sl.topk(x, 50).indices.ravel(), sl.topk(x[:, :3000], 500).indices.ravel()]
+    torch.cuda.synchronize()
+    indices = torch.cat(results)
+    assert 0 <= indices.min() <= indices.max() < SHAPE[1]
+
+
+def test_a_graph_orders_calls_among_copies_and_each_other(cuda, torch, call):
+    """A launch may come before the kernel ahead of it has ended, so each kind of predecessor is tried."""
+    x, source, graph = cuda.put(scores(0)), cuda.put(scores(0)), torch.cuda.CUDAGraph()
+    call(sl.flip(x, 1))
+    with torch.cuda.graph(graph):
+        x.copy_(source)
+        after_copy, after_ours, after_torch = call(x), call(sl.flip(x, 1)), call(x.neg_())
+        x.zero_()
+    for seed in (1, 2):
+        source.copy_(cuda.put(scores(seed)))
+        graph.replay()
+        for result, data in (
+            (after_copy, scores(seed)),
+            (after_ours, scores(seed)[:, ::-1]),
+            (after_torch, -scores(seed)),
+        ):
+            call.check(result, data)
+
+
 def test_a_graph_replays_on_new_data(cuda, torch, call):
     x, graph = cuda.put(scores(0)), torch.cuda.CUDAGraph()
     call(x)

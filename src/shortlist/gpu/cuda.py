@@ -119,24 +119,46 @@ def _parameter_table(words: list[tuple[Any, Any]], values_address: int, arrays: 
     return table
 
 
+@functools.cache
+def _launcher() -> Callable[..., int]:
+    """cuLaunchKernelEx as a plain function of four addresses. The bindings convert each argument at every call."""
+    address = _check(*_driver().cuGetProcAddress(b"cuLaunchKernelEx", 12000, 0)[:2])
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+
+
+def _configuration(launch: Launch, index: int) -> Any:
+    """From sm_90, a kernel may be set up while the one before still runs. It begins by waiting for that one."""
+    driver = _driver()
+    configuration, early_start = driver.CUlaunchConfig(), driver.CUlaunchAttribute()
+    configuration.gridDimX, configuration.blockDimX = launch.groups, launch.group_size
+    configuration.gridDimY = configuration.gridDimZ = configuration.blockDimY = configuration.blockDimZ = 1
+    early_start.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    early_start.value.programmaticStreamSerializationAllowed = 1
+    configuration.attrs = [early_start]
+    configuration.numAttrs = int(_attribute(index, "COMPUTE_CAPABILITY_MAJOR") >= 9)
+    return configuration
+
+
 def bind(schedule: Schedule, arrays: int, scalar_format: str, library: Any) -> Callable[..., int]:
     driver, index = _driver(), int(library.device.partition(":")[2])
     context = _context(index)
     context_handle = int(context)
     layout = struct.Struct("Q" * (1 + arrays) + scalar_format)
     values = ctypes.create_string_buffer(layout.size)
-    steps = []
-    for step in schedule.launches:
+    steps, configurations = [], [_configuration(step, index) for step in schedule.launches]
+    for step, configuration in zip(schedule.launches, configurations, strict=True):
         lowered, words = lower_launch(step, "cuda")
         table = _parameter_table(words, ctypes.addressof(values), arrays)
-        steps.append((_function(lowered, index), step.groups, step.group_size, ctypes.addressof(table), table))
+        steps.append((ctypes.c_void_p(configuration.getPtr()), ctypes.c_void_p(int(_function(lowered, index))), table))
     scratch_shape = (schedule.scratch_bytes or 8 * schedule.reports,)
     allocate = library.allocator("uint8") if scratch_shape[0] else None
     current_stream, pointer, reports = library.stream, library.pointer, schedule.reports
-    current_context, launch_kernel, fill = driver.cuCtxGetCurrent, driver.cuLaunchKernel, layout.pack_into
+    current_context, launch_kernel, fill = driver.cuCtxGetCurrent, _launcher(), layout.pack_into
     lock = threading.Lock()  # The driver reads `values` without the GIL.
+    last_stream = 0
 
     def launch(*words: Any) -> int:
+        nonlocal last_stream
         if int(current_context()[1]) != context_handle:
             _check(*driver.cuCtxPushCurrent(context))
             try:
@@ -146,13 +168,16 @@ def bind(schedule: Schedule, arrays: int, scalar_format: str, library: Any) -> C
         # The library's allocator reuses memory in stream order, so the scratch may be let go right after the launch.
         scratch = allocate(scratch_shape) if allocate else None
         scratch_address = pointer(scratch) if allocate else 0
-        stream = _stream(current_stream())
+        stream = current_stream()
         with lock:
+            if stream != last_stream:
+                for configuration in configurations:
+                    configuration.hStream = stream
+                last_stream = stream
             fill(values, 0, scratch_address, *words)
-            for function, groups, size, parameters, _ in steps:
-                (status,) = launch_kernel(function, groups, 1, 1, size, 1, 1, 0, stream, parameters, 0)
-                if status:
-                    _check(status)
+            for shape, function, parameters in steps:
+                if status := launch_kernel(shape, function, parameters, None):
+                    _check(driver.CUresult(status))
         if not reports:
             return 0
         report = ctypes.c_int64()
@@ -161,8 +186,3 @@ def bind(schedule: Schedule, arrays: int, scalar_format: str, library: Any) -> C
         return report.value
 
     return launch
-
-
-@functools.lru_cache(maxsize=64)
-def _stream(handle: int) -> Any:
-    return _driver().CUstream(handle)

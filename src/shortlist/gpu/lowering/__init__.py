@@ -61,9 +61,8 @@ def lower(kernel: Callable[..., Any], parameters: tuple[Parameter, ...], group_s
     used = tuple(name in mentioned for _, name in declared)
     signature = ",\n    ".join(f"{kind} {name}" for kind, name in declared if name in mentioned)
     head = dialect.entry.format(name=kernel.__name__, group_size=group_size)
-    return Lowered(
-        kernel.__name__, f"{dialect.prelude}\n{head}(\n    {signature})\n{{\n{body}\n}}\n", code.local_bytes, used
-    )
+    source = f"{dialect.prelude}\n{head}(\n    {signature})\n{{\n{dialect.opening}{body}\n}}\n"
+    return Lowered(kernel.__name__, source, code.local_bytes, used)
 
 
 def lower_launch(launch: Launch, api: str) -> tuple[Lowered, list[tuple[Any, Any]]]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 class Dialect(NamedTuple):
     prelude: str
     entry: str  # The kernel's head, up to its parameters.
+    opening: str  # What its body starts with.
     address_spaces: dict[str, str]
     local_array: str
     branches_around_barriers: bool  # Whether all its compilers can be trusted with that.
@@ -41,6 +42,13 @@ DEVICE i32 subgroup_sum(i32 value) {
 """
     + _U128_COMPARISONS,
     entry='extern "C" __global__ void __launch_bounds__({group_size}) {name}',
+    # The launch may come before the stream's last kernel has ended. Once it has, the next launch may come too.
+    opening="""\
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+""",
     address_spaces={"global": "", "local": ""},
     local_array="__shared__ __align__(16) {type} {name}[{count}];",
     branches_around_barriers=True,
@@ -79,6 +87,7 @@ typedef double f64;
 """
     + _U128_COMPARISONS,
     entry="__kernel __attribute__((reqd_work_group_size({group_size}, 1, 1))) void {name}",
+    opening="",
     address_spaces={"global": "__global ", "local": "__local "},
     local_array="__local {type} {name}[{count}] __attribute__((aligned(16)));",
     branches_around_barriers=False,
