@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from array_oracles import assert_same_bits
 from every_kernel import candidates, check_every_kernel
 from patterns import DTYPES, INTEGERS, any_bits, skip_if_slow_to_compile
 
@@ -133,3 +134,29 @@ def test_flip_of_transposed_views(device, rng, dtype):
     skip_if_slow_to_compile(device, dtype)
     for shape, axis in itertools.product([(16, 2, 16), (17, 3, 47), (301, 2, 130)], (0, 1, 2, None)):
         check(device, sl.flip, any_bits(rng, shape, dtype).transpose(2, 1, 0), axis)
+
+
+@pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
+def test_gathers_from_transposed_and_channels_last_views(device, rng, dtype):
+    skip_if_slow_to_compile(device, dtype)
+    for shape in (2, 1100, 3), (3, 2, 1100), (2, 67, 130):
+        for x in (stored := any_bits(rng, shape, dtype)).mT, stored[:, ::-1].T:
+            for axis, n in enumerate(x.shape):
+                check(device, sl.flip, x, axis)
+                check(device, sl.index_select, x, rng.integers(-n, n, n + 3), axis=axis)
+                check(device, sl.take_along_axis, x, rng.integers(-n, n, x.shape), axis=axis)
+
+
+def test_a_transposed_gather_takes_any_length_with_one_plan(device, rng):
+    for rows, picks in (600, 601), (590, 577):
+        x, indices = any_bits(rng, (130, rows), "float32").T, rng.integers(-rows, rows, picks)
+        for view in x, x.reshape(rows, 2, 65).mT:
+            assert_same_bits(device.run(sl.index_select, view, indices), view[indices])
+
+
+def test_gpu_gathers_with_64_bit_offsets(device, rng, monkeypatch):
+    if device.name == "cpu":
+        pytest.skip("the CPU has no others")
+    monkeypatch.setattr("shortlist.gpu.kernels.gather.MOST_BYTES_FOR_INT32", 0)
+    x = any_bits(rng, (70, 45), "float32").T
+    assert "tiles" in check(device, sl.index_select, x, rng.integers(-70, 70, 50), axis=1)

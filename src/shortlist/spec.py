@@ -82,6 +82,12 @@ class Spec:
         start, end = self.extent
         return start * self.element.itemsize, end * self.element.itemsize
 
+    @property
+    def span(self) -> int:
+        """The bytes from the array's lowest address to its highest, gaps included."""
+        start, end = self.byte_extent
+        return end - start
+
 
 def _integers(name: str, values: Any) -> tuple[int, ...]:
     try:

@@ -35,6 +35,7 @@ def small_calls():
         "topk by merging": Call(sl.topk, (scores(5001), 3000), {}, "merge_sort"),
         "index_select": Call(sl.index_select, (scores(30, 7), rng.integers(-30, 30, 50)), {}),
         "flip": Call(sl.flip, (rng.integers(256, size=(5, 33, 3), dtype=np.uint8), 1), {}),
+        "transposed index_select": Call(sl.index_select, (scores(70, 45).T, rng.integers(-45, 45, 50)), {}, "tiles"),
         "nms": Call(sl.nms, (boxes(1100), scores(1100), 0.2), {}),
         "detect": Call(
             sl.detect,

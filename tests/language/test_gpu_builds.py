@@ -31,7 +31,10 @@ def imagined_devices(monkeypatch):
 
 
 def plan_on(api, op, args, options, gpu_kernel=None):
-    specs = [sl.Spec(x.shape, x.dtype.name, DEVICES[api].name) if isinstance(x, np.ndarray) else x for x in args]
+    def spec_of(x):
+        return sl.Spec(x.shape, x.dtype.name, DEVICES[api].name, [stride // x.itemsize for stride in x.strides])
+
+    specs = [spec_of(x) if isinstance(x, np.ndarray) else x for x in args]
     return sl.plan(op, *specs, kernel=gpu_kernel, **options)
 
 

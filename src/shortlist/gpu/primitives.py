@@ -112,6 +112,12 @@ def from_words(words: Values) -> Value:
 
 
 @rule
+def joined(lists: Values) -> Values:
+    """Lists of fixed length, end to end."""
+    return sum(lists, ())
+
+
+@rule
 def packed(items: Values) -> Value:
     """Integers side by side in one word of 4, 8 or 16 bytes, the first lowest."""
     bits = items[0].type.bits

@@ -19,7 +19,7 @@ def _describe(x: Spec, axis: Axis, layout: Any) -> Description:
     dims = [(size, -steps[axis] if axis in axes else steps[axis], 0) for axis, size in enumerate(x.shape)]
     last = sum((x.shape[axis] - 1) * steps[axis] for axis in axes)
     step = make_step(dims, x.element.itemsize, x.size, offset=last)
-    problem = Gather(Ref(0, int8), x.alignment, None, CLIP, [step], Ref(1, int8)) if x.size else None
+    problem = Gather(Ref(0, int8), x.alignment, x.span, None, CLIP, [step], Ref(1, int8)) if x.size else None
     return Description(problem, (Spec(x.shape, x.dtype, x.device),))
 
 

@@ -33,6 +33,7 @@ class Step(NamedTuple):
 class Gather:
     x: Ref
     alignment: int
+    span: int  # The most bytes of memory that x or the indices reach across.
     indices: Ref | None
     mode: int
     steps: list[Step]  # Each reads what the one before wrote.
@@ -65,7 +66,8 @@ def make_step(
 
 def indexed_gather(x: Spec, indices: Spec, mode: int, steps: list[Step], check: Any = None) -> Gather:
     steps = steps if all(step.positions and step.unit for step in steps) else []
-    return Gather(Ref(0, int8), x.alignment, Ref(1, indices.element.integer), mode, steps, Ref(2, int8), check)
+    span = max(x.span, indices.span)
+    return Gather(Ref(0, int8), x.alignment, span, Ref(1, indices.element.integer), mode, steps, Ref(2, int8), check)
 
 
 def checked_mode(op: str, mode: Any) -> int:

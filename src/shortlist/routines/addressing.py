@@ -79,8 +79,12 @@ class Walk(NamedTuple):
 
 @inlined
 def shift_for(walk: Walk, at: int64) -> int64:
-    """How far along x the index at offset `at` leads, or NOWHERE if its place is to be filled with zeros."""
-    index = walk.indices[at]
+    return shift_of(walk, walk.indices[at])
+
+
+@inlined
+def shift_of(walk: Walk, index: Value) -> int64:
+    """How far along x an index leads, or NOWHERE if its place is to be filled with zeros."""
     shift = resolve_index(index, walk.bound, walk.mode) * walk.axis_stride
     if walk.mode == ZERO and (int64(index) < 0 or not in_range(index, walk.bound)):
         shift = int64(NOWHERE)

@@ -1,6 +1,6 @@
 """What a gather does with an index."""
 
-from ..language import Value, int64, maximum, minimum, rule, select, uint64
+from ..language import Value, int64, integer_type, like, maximum, minimum, rule, select, uint64
 
 # "raise" is a check before the gather, which then clips. ZERO fills the slots of negative indices with zeros.
 CLIP, WRAP, ZERO = range(3)
@@ -30,5 +30,6 @@ def wrapped(index: Value, bound: Value) -> Value:
 @rule
 def divide(position: Value, size: Value) -> tuple[Value, Value]:
     """Quotient and remainder of two numbers that are not negative, which spares the work on signs."""
-    quotient = int64(uint64(position) // uint64(size))
+    UNSIGNED = integer_type(position.type.bytes, signed=False)
+    quotient = like(position, UNSIGNED(position) // UNSIGNED(size))
     return quotient, position - quotient * size

@@ -1,29 +1,24 @@
-"""Gathers and flips on a GPU. They move words of 1 to 16 bytes, so one kernel serves every dtype."""
+"""Gathers and flips on a GPU: the check of the indices, and which kernel moves the data."""
 
+import functools
+import itertools
 import math
+import operator
+from collections.abc import Callable
+from typing import Any
 
-from ...language import (
-    Const,
-    Pointer,
-    Table,
-    Values,
-    int32,
-    int64,
-    integer_type,
-    kernel,
-    length,
-    routine,
-    uint128,
-    unrolled,
-)
+from ...language import Pointer, Table, int32, int64, integer_type, kernel
 from ...ops.gather import Gather, Step, step_arrays, walk_of
 from ...planning.devices import Device
 from ...planning.registry import register
-from ...planning.schedule import REPORT, Launch, Ref, Schedule, Scratch, ceil_div, flat_table
-from ...routines.addressing import NOWHERE, Walk, count_positions, locate, pointer_as, shift_for
-from ...rules.indices import divide, in_range
+from ...planning.schedule import REPORT, Launch, Ref, Refusal, Schedule, Scratch, ceil_div, flat_table
+from ...routines.addressing import count_positions, locate, pointer_as
+from ...rules.indices import in_range
 from ...spec import WIDEST_LOAD
-from ..primitives import atomic_or, global_id, group_id, group_size, local_id, packed
+from ..primitives import atomic_or, global_id, local_id
+from .moving import Side, gather_tiles, gather_words
+
+MOST_BYTES_FOR_INT32 = 2**31 - 2**24  # The last group reaches a little past the end.
 
 
 @kernel
@@ -34,76 +29,73 @@ def clear_report(report: Pointer) -> None:
 
 @kernel
 def check_indices(indices: Pointer, dims: Table, bound: int64, report: Pointer) -> None:
-    """Raises the report if an index is out of range, and `gather_words` then writes nothing."""
+    """Raises the report if an index is out of range, and the gather then writes nothing."""
     if global_id() < count_positions(dims) and not in_range(indices[locate(global_id(), dims)[0]], bound):
         atomic_or(pointer_as(report, int32), 0, 1)
 
 
-@routine
-def _read_vector(walk: Walk, position: int64, total: int64, ITEMS: int, INDEXED: bool) -> Values:
-    """The words at ITEMS positions in a row. Only the first is located by division; the rest step like an odometer."""
-    dims, RANK = walk.dims, length(walk.dims) // 3
-    counters = [position for _ in unrolled(RANK)]
-    offset, index_at = int64(0), int64(0)
-    for dim in unrolled(RANK):
-        if dim < RANK - 1:
-            counters[dim + 1], counters[dim] = divide(counters[dim], dims[3 * dim])
-        offset, index_at = offset + counters[dim] * dims[3 * dim + 1], index_at + counters[dim] * dims[3 * dim + 2]
-    places = [int64(NOWHERE) for _ in unrolled(ITEMS)]
-    for item in unrolled(ITEMS):
-        if position + item < total:
-            places[item] = offset + shift_for(walk, index_at) if INDEXED else offset
-        counters[0], offset, index_at = counters[0] + 1, offset + dims[1], index_at + dims[2]
-        if RANK > 1 and item < ITEMS - 1 and counters[0] == dims[0]:
-            for inner in unrolled(RANK - 1):
-                at = 3 * inner
-                if counters[inner] == dims[at]:
-                    counters[inner], counters[inner + 1] = 0, counters[inner + 1] + 1
-                    offset += dims[at + 4] - dims[at] * dims[at + 1]
-                    index_at += dims[at + 5] - dims[at] * dims[at + 2]
-    words = [walk.x.type(0) for _ in unrolled(ITEMS)]
-    for item in unrolled(ITEMS):
-        if places[item] > NOWHERE // 2:
-            words[item] = walk.x[places[item]]
-    return words
+def _word_bytes(problem: Gather, step: Step) -> int:
+    alignment = problem.alignment if step is problem.steps[0] else WIDEST_LOAD
+    return math.gcd(alignment, step.unit, step.offset, step.axis_stride, *(stride for _, stride, _ in step.dims))
 
 
-@kernel
-def gather_words(walk: Walk, out: Pointer, report: Pointer, is_checked: int32, VECTORS: Const, INDEXED: Const) -> None:
-    """Each work-item fills VECTORS vectors of the output, so that writes are always whole and coalesced."""
-    if is_checked != 0 and report[0] != 0:
-        return
-    ITEMS, total = WIDEST_LOAD // walk.x.type.bytes, count_positions(walk.dims)
-    vectors = [(group_id() * VECTORS + at) * group_size() + int64(local_id()) for at in unrolled(VECTORS)]
-    if vectors[0] * ITEMS >= total:
-        return
-    loaded = [_read_vector(walk, vector * ITEMS, total, ITEMS, INDEXED) for vector in vectors]
-    for at in unrolled(VECTORS):
-        if (vectors[at] + 1) * ITEMS <= total:
-            pointer_as(out, uint128)[vectors[at]] = packed(loaded[at])
-        else:
-            for item in unrolled(ITEMS - 1):
-                if vectors[at] * ITEMS + item < total:
-                    out[vectors[at] * ITEMS + item] = loaded[at][item]
-
-
-def _gather_launch(problem: Gather, device: Device, vectors: int, step: Step, source: Ref, target: Ref) -> Launch:
-    alignment = problem.alignment if source.array == problem.x.array else WIDEST_LOAD
-    size = math.gcd(alignment, step.unit, step.offset, step.axis_stride, *(stride for _, stride, _ in step.dims))
+def _shared_arguments(problem: Gather, step: Step, source: Ref, target: Ref, size: int) -> tuple[Any, ...]:
     word = integer_type(size, signed=False)
+    longest = max(problem.span, *(each.positions * each.unit for each in problem.steps))
+    arrays = walk_of(problem, step, source.cast(word)), target.cast(word), REPORT, problem.check is not None
+    return *arrays, problem.indices is not None, int32 if longest < MOST_BYTES_FOR_INT32 else int64
+
+
+def _words_launch(problem: Gather, device: Device, step: Step, source: Ref, target: Ref, vectors: int = 0) -> Launch:
+    size = _word_bytes(problem, step)
     if step.unit > size:
         step = step._replace(dims=((step.unit // size, size, 0), *step.dims))
-    total = ceil_div(step.positions * step.unit, WIDEST_LOAD)
-    vectors = vectors or (2 if size >= 4 else 1)
-    group = min(device.max_group_size, 128)
-    arguments = walk_of(problem, step, source.cast(word)), target.cast(word), REPORT, problem.check is not None
+    total, run = ceil_div(step.positions * step.unit, WIDEST_LOAD), step.dims[0][0]
+    vectors, group = vectors or (2 if size >= 4 else 1), min(device.max_group_size, 128)
+    is_in_one_run = size == WIDEST_LOAD or (isinstance(run, int) and run * size % WIDEST_LOAD == 0)
+    arguments = *_shared_arguments(problem, step, source, target, size), vectors, is_in_one_run
+    return Launch(gather_words, arguments, ceil_div(total, vectors * group), group)
+
+
+def _reaches(step: Step) -> list[int]:
+    """For each dimension, the least bytes between the places that two neighbours are read from."""
+    return [abs(stride) + abs(step.axis_stride) * (index_stride != 0) for _, stride, index_stride in step.dims]
+
+
+def _nearest_dimension(step: Step) -> int | None:
+    """The dimension to read along, if that is not the output's innermost."""
+    reaches, is_inner_indexed = _reaches(step), step.dims[0][2] != 0
+    # Indices that vary along both dimensions would be read against their grain.
+    usable = [
+        at for at, dim in enumerate(step.dims) if 0 < reaches[at] < reaches[0] and not (is_inner_indexed and dim[2])
+    ]
+    return min(usable, key=reaches.__getitem__, default=None)
+
+
+def _tiles_launch(problem: Gather, device: Device, step: Step, source: Ref, target: Ref, nearest: int) -> Launch:
+    size, group = step.unit, min(device.max_group_size, 256)
+    loads = 8 if size <= 4 else 4
+    # Only the outermost size can be a Scalar, and `positions` allows for the most that it can be.
+    out_strides = list(itertools.accumulate((dim[0] for dim in step.dims[:-1]), operator.mul, initial=1))
+    sizes = [*(dim[0] for dim in step.dims[:-1]), step.positions // out_strides[-1]]
+    bits = (loads * group).bit_length() - 1
+    read_bits = min((sizes[nearest] - 1).bit_length() or 1, max(bits // 2, bits - (sizes[0] - 1).bit_length()))
+    sides = []
+    for at, shift in (nearest, read_bits), (0, bits - read_bits):
+        length, stride, index_stride = step.dims[at]
+        sides.append(
+            Side(length, stride // size, index_stride, out_strides[at], ceil_div(sizes[at], 1 << shift), shift)
+        )
+    others = [at for at in range(1, len(sizes)) if at != nearest]
+    rest = step._replace(dims=tuple(step.dims[at] for at in others) or ((1, 0, 0),))
+    out_dims = flat_table((step.dims[at][0], out_strides[at], 0) for at in others) or (1, 0, 0)
+    groups = math.prod(sizes[at] for at in others) * sides[0].tiles * sides[1].tiles
     return Launch(
-        gather_words, (*arguments, vectors, problem.indices is not None), ceil_div(total, vectors * group), group
+        gather_tiles, (*_shared_arguments(problem, rest, source, target, size), *sides, out_dims, loads), groups, group
     )
 
 
-@register(Gather, "gpu", vectors=(1, 2, 4))
-def words(problem: Gather, device: Device, vectors: int = 0) -> Schedule:
+def _schedule(problem: Gather, device: Device, launch_for: Callable[[Step, Ref, Ref], Launch]) -> Schedule:
     launches, scratch = [], Scratch()
     if problem.check:
         dims, count, bound = problem.check
@@ -112,5 +104,28 @@ def words(problem: Gather, device: Device, vectors: int = 0) -> Schedule:
         launches.append(
             Launch(check_indices, (problem.indices, flat_table(dims), bound, REPORT), ceil_div(count, group), group)
         )
-    launches += [_gather_launch(problem, device, vectors, *arrays) for arrays in step_arrays(problem, scratch)]
+    launches += itertools.starmap(launch_for, step_arrays(problem, scratch))
     return Schedule(launches, scratch.bytes, reports=problem.check is not None)
+
+
+@register(Gather, "gpu")
+def tiles(problem: Gather, device: Device) -> Schedule | Refusal:
+    """Transposed and channels-last inputs. Only the first step reads those."""
+    nearest = _nearest_dimension(problem.steps[0]) if problem.steps else None
+    if nearest is None or _word_bytes(problem, first := problem.steps[0]) != first.unit:
+        return Refusal("x can be read in the order of the output")
+
+    def launch_for(step: Step, source: Ref, target: Ref) -> Launch:
+        if step is first:
+            return _tiles_launch(problem, device, step, source, target, nearest)
+        return _words_launch(problem, device, step, source, target)
+
+    is_suited = _reaches(first)[0] >= 8 * first.unit and first.positions >= 2**16
+    return _schedule(problem, device, launch_for)._replace(
+        drawback="" if is_suited else "the cache makes up for so little scattering"
+    )
+
+
+@register(Gather, "gpu", vectors=(1, 2, 4))
+def words(problem: Gather, device: Device, vectors: int = 0) -> Schedule:
+    return _schedule(problem, device, functools.partial(_words_launch, problem, device, vectors=vectors))
