@@ -19,7 +19,6 @@ from ...language import (
 )
 from ...routines.addressing import Winners, locate, pointer_as, store_index
 from ...rules.indices import divide
-from ...spec import WIDEST_LOAD
 from ..primitives import (
     advanced,
     barrier,
@@ -34,9 +33,7 @@ from ..primitives import (
     words_of,
 )
 from .lines import Line, first_index, load_vector
-from .ranks import Rows, key_of, keys_in, make_rank, store_winner, winner_of
-
-TILE_BYTES = 16 << 10
+from .ranks import Rows, key_of, keys_in, make_rank, position_type, store_winner, winner_of
 
 
 @routine
@@ -97,18 +94,20 @@ def insert_down_columns(
         return
     base, at = locate(row, rows.dims)
     best = [[rows.RANK(0) for _ in unrolled(K)] for _ in unrolled(COLUMNS)]
-    for start in range(piece, rows.n, LOADS * pieces):
-        left = int32(min(rows.n - start, LOADS * pieces))
+    POSITION, x = position_type(rows), advanced(rows.x, base)
+    n, step = POSITION(rows.n), POSITION(pieces)
+    for start in range(POSITION(piece), n, LOADS * step):
+        positions = [start + load * step for load in unrolled(LOADS)]
         loaded = [_column_word(rows, COLUMNS)(0) for _ in unrolled(LOADS)]
         for load in unrolled(LOADS):
-            if load * int32(pieces) < left:
-                source = advanced(rows.x, base + locate(start + load * pieces, rows.along)[0])
+            if positions[load] < n:
+                source = advanced(x, locate(int64(positions[load]), rows.along)[0])
                 loaded[load] = pointer_as(source, _column_word(rows, COLUMNS))[0]
         for load in unrolled(LOADS):
-            if load * int32(pieces) < left:
+            if positions[load] < n:
                 keys = _column_keys(rows, loaded[load], COLUMNS)
                 for column in unrolled(COLUMNS):
-                    _insert(best[column], make_rank(keys[column], start + load * pieces, rows.RANK, rows.last_tie != 0))
+                    _insert(best[column], make_rank(keys[column], positions[load], rows.RANK, rows.last_tie != 0))
     for slot in range(k):
         # The lists move up as they are written, because registers cannot be indexed at run time.
         heads = [ranks[0] for ranks in best]
@@ -122,16 +121,18 @@ def insert_down_columns(
 
 
 @kernel
-def insert_from_tile(rows: Rows, winners: Winners, k: int32, tile_rows: int32, K: Const, ROTATES: Const) -> None:
+def insert_from_tile(
+    rows: Rows, winners: Winners, k: int32, tile_rows: int32, K: Const, LOADS: Const, ROTATES: Const
+) -> None:
     """Rows lie end to end: a group copies a tile of them to local memory in whole vectors, then takes a row each."""
-    GROUP, VECTORS = group_size(), TILE_BYTES // WIDEST_LOAD
-    tile = local_array(uint128, VECTORS)
+    GROUP = group_size()
+    tile = local_array(uint128, LOADS * GROUP)
     first_row, n = group_id() * int64(tile_rows), int32(rows.n)
     count = int32(min(int64(tile_rows), rows.count - first_row))
     x = advanced(rows.x, first_row * rows.n)
-    line = Line(x, rows.along, count * n, misalignment(x), rows.order, True)
-    loaded = [load_vector(line, first_index(line, local_id() + at)) for at in unrolled(0, VECTORS, GROUP)]
-    for load in unrolled(len(loaded)):
+    line = Line(x, rows.along, count * n, misalignment(x), rows.order, True, False)
+    loaded = [load_vector(line, first_index(line, local_id() + load * GROUP)) for load in unrolled(LOADS)]
+    for load in unrolled(LOADS):
         tile[local_id() + load * GROUP] = from_words(loaded[load])
     barrier()
     for row in range(local_id(), count, GROUP):

@@ -8,12 +8,12 @@ from ...language import (
     Table,
     Value,
     Values,
-    int32,
     int64,
     integer_type,
     like,
     routine,
     rule,
+    select,
     uint32,
     uint64,
     uint128,
@@ -25,7 +25,7 @@ from ...routines.addressing import locate, pointer_as
 from ...rules.order import Order
 from ...spec import WIDEST_LOAD
 from ..primitives import advanced, misalignment, words_of
-from .ranks import Rows
+from .ranks import Rows, position_type, rows_are_aligned
 
 
 class Line(NamedTuple):
@@ -37,15 +37,13 @@ class Line(NamedTuple):
     head: Value  # Elements between that boundary and the start.
     order: Order
     CONTIGUOUS: Const
+    WHOLE: Const
 
 
 def vectors_per_row(problem: Selection) -> int:
     """The most that any row has."""
     itemsize = problem.dtype.itemsize
-    aligned = problem.alignment == WIDEST_LOAD and all(
-        size == 1 or stride * itemsize % WIDEST_LOAD == 0 for size, stride, _ in problem.rows
-    )
-    head = 0 if aligned or not problem.rows_are_contiguous else WIDEST_LOAD - itemsize
+    head = 0 if rows_are_aligned(problem) or not problem.rows_are_contiguous else WIDEST_LOAD - itemsize
     return ceil_div(problem.n * itemsize + head, WIDEST_LOAD)
 
 
@@ -57,9 +55,9 @@ def per_vector(line: Line) -> int:
 @routine
 def line_of(rows: Rows, row: int64) -> Line:
     x = advanced(rows.x, locate(row, rows.dims)[0])
-    POSITION = int64 if rows.RANK is uint128 else int32
-    head = POSITION(misalignment(x) if rows.CONTIGUOUS else 0)
-    return Line(x, rows.along, POSITION(rows.n), head, rows.order, rows.CONTIGUOUS)
+    POSITION = position_type(rows)
+    head = POSITION(misalignment(x) if rows.CONTIGUOUS and not rows.WHOLE else 0)
+    return Line(x, rows.along, POSITION(rows.n), head, rows.order, rows.CONTIGUOUS, rows.WHOLE)
 
 
 @routine
@@ -79,13 +77,18 @@ def _shifted_in(low: uint64, high: uint64, element: Value) -> tuple[uint64, uint
     return (high, entering) if bits == 64 else (low >> bits | high << 64 - bits, high >> bits | entering << 64 - bits)
 
 
+@rule
+def _is_within(line: Line, first: Value) -> Value:
+    return first < line.n if line.WHOLE else (first >= 0) & (first <= line.n - per_vector(line))
+
+
 @routine
 def load_vector(line: Line, first: Value) -> Values:
     """Four words from index `first` on. Places outside the row repeat its nearest element; past its end, zeros."""
     words = [uint32(0) for _ in unrolled(4)]
-    if line.CONTIGUOUS and (first >= 0) & (first <= line.n - per_vector(line)):
+    if line.CONTIGUOUS and _is_within(line, first):
         words = words_of(pointer_as(advanced(line.x, first), uint128)[0])
-    elif first < line.n:
+    elif not line.WHOLE and first < line.n:
         low, high = uint64(0), uint64(0)
         if line.CONTIGUOUS:
             index = first
@@ -103,6 +106,8 @@ def load_vector(line: Line, first: Value) -> Values:
 def inside(line: Line, first: Value) -> uint32:
     """A bit for each of a vector's places that lies in the row."""
     places = uint32((1 << per_vector(line)) - 1)
-    if (first < 0) | (first > line.n - per_vector(line)):
+    if line.WHOLE:
+        places = select(first < line.n, places, 0)
+    elif not _is_within(line, first):
         places = (1 << uint32(min(max(line.n - first, 0), per_vector(line)))) - (1 << uint32(max(-first, 0)))
     return places

@@ -70,8 +70,8 @@ def _sort_sample(sorter: Sorter, count: int32, shift: int32, is_whole: Value) ->
     if first < min(size, count):
         ahead = int32(0)
         for eight in range(first, first + share, 8):
-            for step in unrolled(8):
-                ahead += int32(splitters[eight + step] > own)
+            for step in unrolled(8):  # The mask shows the compiler that it may load whole vectors.
+                ahead += int32(splitters[(eight & -8) + step] > own)
         atomic_add(sorter.tallies, lane & size - 1, ahead)
     barrier()
     if lane < size and count > 0:

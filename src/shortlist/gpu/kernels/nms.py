@@ -95,7 +95,7 @@ def settle_block(queue: Queue, start: int64, size: int64, flags: int64, out: Poi
     count = int32(0)
     if start > 0:
         count = int32(queue.kept_count[0])
-    for flag in range(size + int64(local_id()), select(start == 0, flags, 0), group_size()):
+    for flag in range(max(size, group_size()) + int64(local_id()), select(start == 0, flags, 0), group_size()):
         queue.pruned[flag] = 0
     # Pruning knows nothing of eta, so with it the survivors meet the earlier keeps again.
     already_met = select(still_adapting(threshold, eta), 0, count)
@@ -113,17 +113,20 @@ def settle_block(queue: Queue, start: int64, size: int64, flags: int64, out: Poi
         queue.kept_count[0] = int64(count)
 
 
-@register(Suppression, "gpu", block=(1024, 2048, 4096))
-def blocks(problem: Suppression, device: Device, block: int = 2048) -> Schedule | Refusal:
+@register(Suppression, "gpu", block=(1024, 2048, 8192), first=(256, 512, 1024), share=(1, 2), tile=(256, 2048))
+def blocks(
+    problem: Suppression, device: Device, block: int = 2048, first: int = 1024, share: int = 2, tile: int = 2048
+) -> Schedule | Refusal:
     proposals, dtype, scratch = problem.proposals, problem.score_dtype, Scratch()
     if refusal := refuse_inexact(device, proposals.REAL is float64):
         return refusal
     order = scratch.take(int32, problem.max_candidates)
     keys = order_for(dtype, largest=True, nan_wins=False, key_bytes=4)
     rank = rank_type(dtype.itemsize, problem.capacity, narrow=False)
-    rows = Rows(proposals.scores, (1, 0, 0), (COUNT, proposals.score_stride, 0), 1, COUNT, keys, False, rank, False)
+    along = COUNT, proposals.score_stride, 0
+    rows = Rows(proposals.scores, (1, 0, 0), along, 1, COUNT, keys, False, rank, False, False)
     winners = Winners(order.cast(int8), 4, proposals.scores, False, 1)
-    launches = sort_launches(rows, winners, problem.capacity, problem.max_candidates, device, scratch)
+    launches = sort_launches(rows, winners, problem.capacity, problem.max_candidates, device, scratch, tile)
 
     group = min(device.max_group_size, 512 if proposals.REAL is float64 else 1024)
     block = max(block, round_up(ceil_div(problem.max_candidates, _MAX_BLOCKS), _FIRST_BLOCK))
@@ -136,7 +139,7 @@ def blocks(problem: Suppression, device: Device, block: int = 2048) -> Schedule 
     start = 0
     while start < problem.max_candidates:
         # Many early candidates are kept, and a block's own pairs are one group's work, so early blocks are small.
-        length = _FIRST_BLOCK if start < 4 * _FIRST_BLOCK else block
+        length = min(block, max(first, (1 << start.bit_length()) // 2 // share))
         if start:
             slices = min(ceil_div(min(start, problem.max_kept), _LEAST_RUN), ceil_div(8 * device.units * size, length))
             launches.append(Launch(prune_block, (queue, start, length, slices), length // size * slices, size))

@@ -3,6 +3,7 @@
 An element narrower than 32 bits sits in the top of its key. A rank of zero stands for nothing.
 """
 
+import math
 from typing import NamedTuple
 
 from ...language import (
@@ -15,6 +16,7 @@ from ...language import (
     int32,
     int64,
     integer_type,
+    like,
     maximum,
     minimum,
     routine,
@@ -28,6 +30,7 @@ from ...ops.selection import Selection
 from ...planning.schedule import flat_table
 from ...routines.addressing import Winners, locate, store_index
 from ...rules.order import Order, element_of, number_key, order_for, order_key
+from ...spec import WIDEST_LOAD
 from ..primitives import from_words, words_of
 
 _LAST_INDEX = {uint32: 2**16 - 1, uint64: 2**32 - 1, uint128: 2**63 - 1}
@@ -46,6 +49,7 @@ class Rows(NamedTuple):
     last_tie: int32
     RANK: Const
     CONTIGUOUS: Const
+    WHOLE: Const  # Whether every row is whole, aligned vectors, which spares the code for its edges.
 
 
 def rank_type(itemsize: int, n: int, narrow: bool = True) -> ScalarType:
@@ -54,14 +58,25 @@ def rank_type(itemsize: int, n: int, narrow: bool = True) -> ScalarType:
     return uint64 if itemsize <= 4 and n < _LONGEST_FOR_INT32 else uint128
 
 
+def rows_are_aligned(problem: Selection) -> bool:
+    """Whether each row is contiguous from a 16-byte boundary."""
+    strides = [stride * problem.dtype.itemsize for size, stride, _ in problem.rows if size > 1]
+    return problem.rows_are_contiguous and math.gcd(problem.alignment, *strides) == WIDEST_LOAD
+
+
 def rows_of(problem: Selection, narrow: bool = True) -> Rows:
     """With `narrow`, short rows of small elements get 32-bit ranks, which are twice as quick but one more variant."""
     order = order_for(problem.dtype, largest=problem.largest, nan_wins=problem.nan_wins, key_bytes=4)
     tables = flat_table(problem.rows), flat_table(problem.along)
     rank = rank_type(problem.dtype.itemsize, problem.n, narrow)
-    return Rows(
-        problem.x, *tables, problem.row_count, problem.n, order, problem.last_tie, rank, problem.rows_are_contiguous
-    )
+    is_whole = rows_are_aligned(problem) and problem.n * problem.dtype.itemsize % WIDEST_LOAD == 0
+    counts = problem.row_count, problem.n
+    return Rows(problem.x, *tables, *counts, order, problem.last_tie, rank, problem.rows_are_contiguous, is_whole)
+
+
+@rule
+def position_type(rows: Rows) -> ScalarType:
+    return int64 if rows.RANK is uint128 else int32
 
 
 @rule
@@ -152,12 +167,21 @@ def with_last_index(rank: Value) -> Value:
     return from_words((uint32(0),) * (len(words) // 2) + words[len(words) // 2 :])
 
 
+@rule
+def element_for(key: Value, ELEMENT: Value, order: Order) -> Value:
+    """An element with this key, or the lowest element if the key is below them all."""
+    raised = element_of(maximum(key, -like(key, order.infinity)) if order.FLOATING else key, order)[0]
+    if order.FLOATING:
+        raised = select(key == like(key, order.nan_key), key.type.max, raised)
+    return ELEMENT(raised >> raised.type.bits - ELEMENT.bits)
+
+
 @routine
 def winner_of(rows: Rows, base: int64, rank: Value, needs_value: Value) -> tuple[int64, Value]:
     """The index and the element behind a rank of the row at `base`."""
     ELEMENT = rows.x.type
     # The clamp matters only if the caller changes the array while kernels read it.
-    index = min(index_of(rank, rows.last_tie != 0), rows.n - 1)
+    index = int64(min(uint64(index_of(rank, rows.last_tie != 0)), uint64(rows.n - 1)))
     raised, is_known = element_of(key_in(rank, ELEMENT), rows.order)
     element = ELEMENT(raised >> raised.type.bits - ELEMENT.bits)
     if needs_value and not is_known:

@@ -75,11 +75,6 @@ def start_lists(lists: Lists, anchors: int32, tags: Field) -> None:
 
 
 @rule
-def _add(first: Value, second: Value, ACTIVATION: str | None) -> Value:
-    return first + second
-
-
-@rule
 def _higher_word(first: Value, second: Value, ACTIVATION: str | None) -> Value:
     return maximum(first, second)
 
@@ -153,6 +148,41 @@ def _two_highest(scoring: Scoring, row: Pointer, first: int32, SLICES: int) -> t
     return peak, peak_label, second
 
 
+@routine
+def _softmax_terms(
+    scoring: Scoring,
+    image: int64,
+    anchor: int64,
+    top: float32,
+    is_wanted: Value,
+    seat: int32,
+    own_slice: int32,
+    SLICES: int,
+) -> int64:
+    """The sum of a wanted anchor's terms. Those move to the first seats, so that whole sub-groups have no work."""
+    SEATS = group_size() // SLICES
+    anchors, tops, count = local_array(int32, SEATS), local_array(float32, SEATS), local_array(int32, 1)
+    sums, turns = local_array(int64, group_size()), local_array(int32, SEATS)
+    if local_id() == 0:
+        count[0] = 0
+    barrier()
+    if is_wanted and own_slice == 0:
+        turn = atomic_add(count, 0, 1)
+        anchors[turn], tops[turn], turns[seat] = int32(anchor), top, turn
+    barrier()
+    if seat < count[0]:
+        row, terms = advanced(scoring.scores.data, offset_in(scoring.scores, image, int64(anchors[seat]), 0)), int64(0)
+        for label in range(own_slice, int32(scoring.classes), SLICES):
+            terms += softmax_term(_logit(scoring.scores, row, label), tops[seat])
+        sums[seat * SLICES + own_slice] = terms
+    barrier()
+    terms = int64(0)
+    if is_wanted:
+        for other in unrolled(SLICES):
+            terms += sums[turns[seat] * SLICES + other]
+    return terms
+
+
 @kernel
 def scan_scores(
     scoring: Scoring,
@@ -181,11 +211,9 @@ def scan_scores(
     peak, peak_label, second = _two_highest(scoring, row, own_slice, SLICES)
     if ACTIVATION == "softmax":
         highest = _across_slices(peak, higher_logit, seat, own_slice, SLICES, ACTIVATION)
-        top, terms = higher_logit(top, highest, ACTIVATION), int64(0)
+        top = higher_logit(top, highest, ACTIVATION)
         is_real &= may_pass(highest, top, total, weight, scoring.lowest, scoring.ROLE, ACTIVATION)
-        for label in range(own_slice, select(is_real, classes, 0), SLICES):
-            terms += softmax_term(_logit(scoring.scores, row, label), top)
-        total = softmax_total(_across_slices(terms, _add, seat, own_slice, SLICES, ACTIVATION))
+        total = softmax_total(_softmax_terms(scoring, image, anchor, top, is_real, seat, own_slice, SLICES))
     barrier()
 
     # Exact scores: for none of the slice's classes, for its highest alone, or for all.

@@ -17,19 +17,19 @@ from ...planning.schedule import (
     power_of_two_from,
     round_up,
 )
-from ...rules.order import KEYS_AS_THEY_ARE
 from ...spec import WIDEST_LOAD
 from .argmax import best_by_team, merge_pieces
-from .insertion import TILE_BYTES, insert_down_columns, insert_from_tile
+from .insertion import insert_down_columns, insert_from_tile
 from .lines import vectors_per_row
 from .local_sort import items_that_fit
-from .ranks import Rows, key_type, rows_of
+from .ranks import Rows, rows_of
 from .sorting import sort_launches
 from .topk import PEAK_LOADS, Levels, store_chunk_peaks, top_by_group, top_in_registers
 
 _GROUP = 256
 _ITEMS_PER_UNIT = 1024  # Work-items that keep a multiprocessor's memory pipeline full.
 _MAX_INSERTED = 16
+_TILE_BYTES = 16 << 10
 _LEVEL_COST = 40_000  # A further level of peaks costs a group as much as reading this many elements.
 _LAUNCH_COST = 40_000  # Likewise for the launch that finds the first level.
 
@@ -51,19 +51,21 @@ def _merge_launch(problem: Selection, device: Device, rows: Rows, partial: Ref, 
     return [Launch(merge_pieces, arguments, ceil_div(problem.row_count * team, group), group)]
 
 
-@register(BestIndex, "gpu")
-@register(BestK, "gpu")
-def tiny_rows(problem: Selection, device: Device) -> Schedule | Refusal:
+@register(BestIndex, "gpu", rows_each=(1, 2, 4, 8))
+@register(BestK, "gpu", rows_each=(1, 2, 4, 8))
+def tiny_rows(problem: Selection, device: Device, rows_each: int = 0) -> Schedule | Refusal:
     """A work-item for each row, fed through local memory so that reads stay coalesced."""
     group, row_bytes = _group(device, 128), problem.n * problem.dtype.itemsize
-    fitting = (TILE_BYTES - WIDEST_LOAD) // row_bytes
+    fitting = (_TILE_BYTES - WIDEST_LOAD) // row_bytes
     if not problem.rows_are_contiguous or len(problem.rows) > 1 or problem.rows[0][1] != problem.n:
         return Refusal("the rows do not lie end to end in memory")
     if fitting < group // 2 or problem.k > _MAX_INSERTED:
-        return Refusal(f"it takes rows of under {2 * TILE_BYTES // group} bytes, and k up to {_MAX_INSERTED}")
-    enough = round_up(ceil_div(problem.row_count, 4 * device.units), group)
-    tile_rows = min(enough, fitting - fitting % group or fitting)
-    arguments = rows_of(problem), problem.winners, problem.k, tile_rows, _register_count(problem.k), row_bytes % 8 == 0
+        return Refusal(f"it takes rows of under {2 * _TILE_BYTES // group} bytes, and k up to {_MAX_INSERTED}")
+    rows_each = rows_each or min(ceil_div(48, row_bytes), ceil_div(problem.row_count, 16 * device.units * group))
+    tile_rows = min(rows_each * group, fitting - fitting % group or fitting)
+    loads = power_of_two_from(ceil_div(tile_rows * row_bytes + WIDEST_LOAD, WIDEST_LOAD * group))
+    constants = _register_count(problem.k), loads, row_bytes % 8 == 0
+    arguments = rows_of(problem), problem.winners, problem.k, tile_rows, *constants
     launch = Launch(insert_from_tile, arguments, ceil_div(problem.row_count, tile_rows), group)
     drawback = "too few rows to give each a single work-item" if problem.n > 32 and problem.row_count < 4096 else ""
     return Schedule([launch], drawback=drawback)
@@ -79,8 +81,8 @@ def _columns_per_item(problem: Selection, device: Device, registers: int) -> int
     return width if width * itemsize >= 8 else 1
 
 
-@register(BestIndex, "gpu", items_per_unit=(512, 1024), loads=(4, 8))
-@register(BestK, "gpu", items_per_unit=(512, 1024), loads=(4, 8))
+@register(BestIndex, "gpu", items_per_unit=(512, 1024), loads=(4, 8, 12, 24))
+@register(BestK, "gpu", items_per_unit=(512, 1024), loads=(4, 8, 12, 24))
 def columns(problem: Selection, device: Device, items_per_unit: int = 512, loads: int = 0) -> Schedule | Refusal:
     """Neighbouring work-items take neighbouring rows. Too few rows are cut into pieces, and merged afterwards."""
     n, k = problem.n, problem.k
@@ -100,7 +102,7 @@ def columns(problem: Selection, device: Device, items_per_unit: int = 512, loads
     return Schedule([launch, *_merge_launch(problem, device, rows, partial, pieces)], scratch.bytes, drawback=drawback)
 
 
-@register(BestIndex, "gpu", team=(4, 32, 256), items_per_unit=(1024, 4096))
+@register(BestIndex, "gpu", team=(4, 32, 256), items_per_unit=(1024, 2048, 4096))
 def team_per_row(problem: BestIndex, device: Device, team: int = 0, items_per_unit: int = 0) -> Schedule:
     """argmax of any rows. The longer they are, the larger the team; a few long ones are cut into pieces."""
     vectors, group, scratch = vectors_per_row(problem), _group(device), Scratch()
@@ -120,7 +122,7 @@ def team_per_row(problem: BestIndex, device: Device, team: int = 0, items_per_un
     return Schedule([launch, *_merge_launch(problem, device, rows, partial, pieces)], scratch.bytes)
 
 
-@register(BestK, "gpu", team=(8, 32, 256))
+@register(BestK, "gpu", team=(8, 16, 32, 64, 128, 256))
 def registers(problem: BestK, device: Device, team: int = 0) -> Schedule | Refusal:
     """A small k of rows so short that a team can hold one in its registers."""
     vectors, group, k = vectors_per_row(problem), _group(device), problem.k
@@ -151,19 +153,19 @@ def _collector_shape(problem: BestK, device: Device, rows: Rows, group: int) -> 
 
 def _chunk_levels(problem: BestK, vectors: int, group: int) -> tuple[float, int, int]:
     """The cost, in elements that one group reads, the number of levels and the chunk shift that make it least."""
-    per_vector, per_key_vector = WIDEST_LOAD // problem.dtype.itemsize, WIDEST_LOAD // key_type(problem.x.element).bytes
+    per_vector = WIDEST_LOAD // problem.dtype.itemsize
     options = []
     for levels in (1, 2, 3):
         for shift in range(1, (PEAK_LOADS * group).bit_length()):
-            fan = per_key_vector << shift
+            fan = per_vector << shift
             top = (vectors >> shift) / fan ** (levels - 1)
-            reread = 2 * problem.k * ((per_vector << shift) + (levels - 1) * fan)
+            reread = 2 * problem.k * levels * fan
             written = problem.row_count * (vectors >> shift) / 100  # All groups share the bandwidth for these.
             options.append((2 * top + reread + written + (levels - 1) * _LEVEL_COST, levels, shift))
     return min(options)
 
 
-@register(BestK, "gpu", group=(256, 512, 1024), shift_by=(-1, 0, 1))
+@register(BestK, "gpu", group=(128, 256, 512, 1024), shift_by=(-1, 0, 1))
 def chunk_peaks(problem: BestK, device: Device, group: int = 0, shift_by: int = 0) -> Schedule | Refusal:
     """Long rows: a launch for each level of peaks, then a group for each row reads the best chunks again."""
     rows, vectors, k = rows_of(problem, narrow=False), vectors_per_row(problem), problem.k
@@ -173,42 +175,44 @@ def chunk_peaks(problem: BestK, device: Device, group: int = 0, shift_by: int = 
     size, scratch = _group(device), Scratch()
     cost, count, shift = _chunk_levels(problem, vectors, size)
     shift = min(max(shift + shift_by, 1), (PEAK_LOADS * size).bit_length() - 1)
-    key = key_type(problem.x.element)
+    per_vector = WIDEST_LOAD // problem.dtype.itemsize
     chunks = ceil_div(vectors, 1 << shift)
-    pitch = round_up(chunks, WIDEST_LOAD // key.bytes)
-    peaks = scratch.take(key, count * problem.row_count * pitch)
+    pitch = round_up(chunks, per_vector)
+    peaks = scratch.take(problem.x.element, count * problem.row_count * pitch)
     launches, below = [], rows
     for level in range(count):
-        target, here = peaks.advanced(level * problem.row_count * pitch), ceil_div(vectors, 1 << shift)
-        parts = ceil_div(vectors, PEAK_LOADS * size)
+        target = peaks.advanced(level * problem.row_count * pitch)
+        here = round_up(ceil_div(vectors, 1 << shift), per_vector)
+        parts = ceil_div(here << shift, PEAK_LOADS * size)
         launches.append(
             Launch(store_chunk_peaks, (below, parts, shift, here, target, pitch), problem.row_count * parts, size)
         )
-        walks = {"dims": (problem.row_count, pitch, 0), "along": (here, 1, 0)}
-        below = rows._replace(x=target, n=here, order=KEYS_AS_THEY_ARE, CONTIGUOUS=True, **walks)
-        vectors = ceil_div(here * key.bytes, WIDEST_LOAD)
-    arguments = rows, problem.winners, k, Levels(peaks, count, chunks, pitch, shift), items, True
+        dims, along, vectors = (problem.row_count, pitch, 0), (here, 1, 0), here // per_vector
+        below = rows._replace(x=target, dims=dims, along=along, n=here, CONTIGUOUS=True, WHOLE=True)
+    arguments = rows, problem.winners, k, Levels(peaks, count, chunks, pitch, shift), items
     launches.append(Launch(top_by_group, arguments, problem.row_count, group))
     drawback = "the rows are too short to repay a second launch" if 4 * problem.n < cost + _LAUNCH_COST else ""
     return Schedule(launches, scratch.bytes, drawback=drawback)
 
 
-@register(BestK, "gpu", group=(256, 512, 1024))
+@register(BestK, "gpu", group=(128, 256, 512, 1024))
 def group_per_row(problem: BestK, device: Device, group: int = 0) -> Schedule | Refusal:
     """Rows of middling length: one group reads all of a row, in a single launch."""
     rows, k = rows_of(problem, narrow=False), problem.k
     group, items = _collector_shape(problem, device, rows, group)
     if 2 * k > group * items:
         return Refusal(f"local memory has room for k up to {group * items // 2}, not {k}")
-    arguments = rows, problem.winners, k, Levels(no_array(problem.x.element), 0, 0, 0, 0), items, False
+    arguments = rows, problem.winners, k, Levels(no_array(problem.x.element), 0, 0, 0, 0), items
     return Schedule([Launch(top_by_group, arguments, problem.row_count, group)])
 
 
-@register(BestK, "gpu")
-def merge_sort(problem: BestK, device: Device) -> Schedule | Refusal:
+@register(BestK, "gpu", tile=(256, 512, 1024, 2048))
+def merge_sort(problem: BestK, device: Device, tile: int = 2048) -> Schedule | Refusal:
     """The last resort, for a k that local memory has no room for."""
     if problem.k > int32.max:
         return Refusal(f"k is limited to {int32.max}")
     scratch = Scratch()
-    launches = sort_launches(rows_of(problem, narrow=False), problem.winners, problem.n, problem.k, device, scratch)
+    launches = sort_launches(
+        rows_of(problem, narrow=False), problem.winners, problem.n, problem.k, device, scratch, tile
+    )
     return Schedule(launches, scratch.bytes)

@@ -66,10 +66,12 @@ def merge_runs(
             merged[(row * ((count + _WAYS - 1) // _WAYS) + run // _WAYS) * min(k, _WAYS * span) + place] = rank
 
 
-def sort_launches(rows: Rows, winners: Winners, n: int, k: int, device: Device, scratch: Scratch) -> list[Launch]:
+def sort_launches(
+    rows: Rows, winners: Winners, n: int, k: int, device: Device, scratch: Scratch, tile: int = _TILE
+) -> list[Launch]:
     """`n` is the most that `rows.n` can be."""
-    group = min(device.max_group_size, 256 if n <= 512 else 1024)
-    items = items_that_fit(device, group, rows.RANK, 0, 2 if n <= 512 else _TILE // group)
+    group = min(device.max_group_size, 256 if n <= 512 else min(tile, 1024))
+    items = items_that_fit(device, group, rows.RANK, 0, 2 if n <= 512 else tile // group)
     span = group * items
     count = ceil_div(n, span)
     # Rounding the last run up can make a later pass hold more than the first.

@@ -7,7 +7,6 @@ from ...language import (
     Pointer,
     Value,
     Values,
-    boolean,
     int32,
     int64,
     kernel,
@@ -20,12 +19,24 @@ from ...language import (
     unrolled,
 )
 from ...routines.addressing import Winners
-from ...rules.order import KEYS_AS_THEY_ARE
-from ..primitives import advanced, barrier, global_id, group_id, group_size, local_array, local_id
+from ..primitives import advanced, barrier, global_id, group_id, group_size, joined, local_array, local_id
 from .collecting import Reader, collect
 from .lines import Line, element_at, first_index, inside, line_of, load_vector, per_vector
-from .local_sort import Sorter, make_sorter
-from .ranks import Rows, highest, index_of, key_in, key_of, keys_in, make_rank, peak_in, store_winner, with_last_index
+from .local_sort import make_sorter
+from .ranks import (
+    Rows,
+    element_for,
+    highest,
+    index_of,
+    key_in,
+    key_of,
+    key_type,
+    keys_in,
+    make_rank,
+    peak_in,
+    store_winner,
+    with_last_index,
+)
 from .teams import team_max
 
 PEAK_LOADS = 4
@@ -35,7 +46,9 @@ PEAK_LOADS = 4
 def _ranks_of_vector(line: Line, first: Value, words: Values, RANK: Value) -> Values:
     keys, places = keys_in(words, line.x.type, line.order), inside(line, first)
     ranks = [make_rank(keys[item], first + item, RANK) for item in unrolled(len(keys))]
-    if places != (1 << len(keys)) - 1:
+    if line.WHOLE:
+        ranks = [select(first < line.n, rank, 0) for rank in ranks]
+    elif places != (1 << len(keys)) - 1:
         ranks = [select(places & 1 << item != 0, ranks[item], 0) for item in unrolled(len(keys))]
     return ranks
 
@@ -49,11 +62,6 @@ def _best_below(ranks: Values, ceiling: Value) -> Value:
     return highest(tuple(select(rank < ceiling, rank, 0) for rank in ranks))
 
 
-@rule
-def _joined(vectors: Values) -> Values:
-    return sum(vectors, ())
-
-
 @kernel
 def top_in_registers(rows: Rows, winners: Winners, k: int32, TEAM: Const, VECTORS: Const) -> None:
     """TEAM work-items hold a short row in registers, and take its maximum k times."""
@@ -61,7 +69,7 @@ def top_in_registers(rows: Rows, winners: Winners, k: int32, TEAM: Const, VECTOR
     line = line_of(rows, min(row, rows.count - 1))
     firsts = [first_index(line, member + load * TEAM) for load in unrolled(VECTORS)]
     loaded = [load_vector(line, first) for first in firsts]
-    ranks = _joined([_ranks_of_vector(line, firsts[load], loaded[load], rows.RANK) for load in unrolled(VECTORS)])
+    ranks = joined([_ranks_of_vector(line, firsts[load], loaded[load], rows.RANK) for load in unrolled(VECTORS)])
     best, mine = highest(ranks), rows.RANK(0)
     for slot in range(k):
         winner = team_max(best, TEAM)
@@ -75,9 +83,8 @@ def top_in_registers(rows: Rows, winners: Winners, k: int32, TEAM: Const, VECTOR
 def store_chunk_peaks(
     rows: Rows, groups_per_row: int64, shift: int32, chunks: int64, peaks: Pointer, pitch: int64
 ) -> None:
-    """The best key of each chunk of 2^shift vectors. This is the only pass over all of a long row."""
-    GROUP, lane = group_size(), local_id()
-    KEY = peaks.type
+    """The best element of each chunk of 2^shift vectors. This is the only pass over all of a long row."""
+    GROUP, lane, KEY = group_size(), local_id(), key_type(rows.x.type)
     staged = local_array(KEY, PEAK_LOADS * GROUP)
     row = int64(uint32(group_id()) // uint32(groups_per_row))
     part = group_id() - row * groups_per_row
@@ -98,15 +105,18 @@ def store_chunk_peaks(
         for step in range(chunk, chunk + last + 1):  # Neighbours start at different places, in different banks.
             peak = maximum(peak, staged[(chunk << shift) + (step & last)])
         if part * int64(here) + int64(chunk) < chunks:
-            peaks[row * pitch + part * int64(here) + int64(chunk)] = peak
+            peaks[row * pitch + part * int64(here) + int64(chunk)] = element_for(peak, rows.x.type, rows.order)
 
 
 class Levels(NamedTuple):
-    """Chunk peaks. Level 0 has those of the row, and each further level those of the one below."""
+    """Chunk peaks. Level 0 has those of the row, and each further level those of the one below.
+
+    They are elements, padded to whole vectors with the lowest, so that one piece of code reads the levels and the row.
+    """
 
     peaks: Pointer
     count: int32
-    chunks: int64  # At level 0.
+    chunks: int32  # At level 0.
     pitch: int64  # From row to row; the levels are whole batches apart.
     shift: int32  # A chunk is 2^shift vectors of the level below, at every level.
 
@@ -159,44 +169,45 @@ def _rank_at(source: _Chosen, index: Value) -> Value:
 _READER = Reader(_fetch, _blank, _ranks_in, _hits_in, _rank_at)
 
 
-@routine
-def _collect_from(sorter: Sorter, source: _Chosen, listed: int32, k: int32, floor: Value, unsorted: int32) -> Value:
-    line = source.line
-    steps = (line.n + line.head - 1) // per_vector(line) + 1
-    steps = select(source.is_listed, like(steps, listed) << like(steps, source.shift), steps)
-    surveys = ~source.is_listed & (line.n > like(steps, min(2 * k + 64, sorter.ITEMS * group_size())))
-    return collect(sorter, _READER, source, steps, k, floor, surveys, unsorted, k)
+@rule
+def _level_or_row(row_line: Line, levels: Levels, level: int32) -> tuple[Value, Values]:
+    """The length of a level and the walk along it; the row's own for level -1."""
+    PER_VECTOR = per_vector(row_line)
+    fan_shift = levels.shift + PER_VECTOR.bit_length() - 1
+    length = like(row_line.n, ((levels.chunks - 1 >> maximum(level, 0) * fan_shift) | PER_VECTOR - 1) + 1)
+    walk = (int64(length), 1, *(1,) * (len(row_line.along) - 2))
+    along = tuple(select(level < 0, *pair) for pair in zip(row_line.along, walk, strict=True))
+    return select(level < 0, row_line.n, length), along
 
 
 @kernel
-def top_by_group(rows: Rows, winners: Winners, k: int32, levels: Levels, ITEMS: Const, HAS_LEVELS: Const) -> None:
+def top_by_group(rows: Rows, winners: Winners, k: int32, levels: Levels, ITEMS: Const) -> None:
     """One group for each row. The best k elements lie in the best k chunks, so only those are read again.
 
     It goes down the levels of peaks, each time keeping about k chunks and the lowest peak among them as a floor.
     """
     GROUP, row = group_size(), group_id()
     LIST = ITEMS * GROUP // 2
-    sorter = make_sorter(rows.RANK, ITEMS)
-    chunks = local_array(int32, LIST if HAS_LEVELS else 1)
-    floor, listed = rows.RANK(0), int32(0)
-    if HAS_LEVELS:
-        for climbed in range(levels.count):
-            level = int64(levels.count - 1 - climbed)
-            peaks = advanced(levels.peaks, (level * rows.count + row) * levels.pitch)
-            fan_shift = int64(levels.shift) + (1 if peaks.type.bytes == 8 else 2)
-            line = Line(
-                peaks, (), int32((levels.chunks - 1 >> level * fan_shift) + 1), int32(0), KEYS_AS_THEY_ARE, True
-            )
-            unsorted = min(LIST, k + k // 2 + 16)
-            listed, floor = _collect_from(
-                sorter, _Chosen(line, chunks, climbed > 0, levels.shift, rows.RANK), listed, k, floor, unsorted
-            )
-            if listed > unsorted:
-                listed, floor = k, sorter.ranks[k - 1]
-            floor = with_last_index(floor)
-            for at in range(local_id(), listed, GROUP):
-                chunks[at] = int32(index_of(sorter.ranks[at]))
-    source = _Chosen(line_of(rows, row), chunks, boolean(HAS_LEVELS), levels.shift, rows.RANK)
-    _collect_from(sorter, source, listed, k, floor, int32(0))
+    sorter, chunks, row_line = make_sorter(rows.RANK, ITEMS), local_array(int32, LIST), line_of(rows, row)
+    floor, listed, level = rows.RANK(0), int32(0), levels.count - 1
+    while level >= -1:
+        x, head = row_line.x, row_line.head
+        if level >= 0:
+            x, head = advanced(levels.peaks, (int64(level) * rows.count + row) * levels.pitch), like(head, 0)
+        n, along = _level_or_row(row_line, levels, level)
+        line = Line(x, along, n, head, rows.order, rows.CONTIGUOUS, rows.WHOLE)
+        source = _Chosen(line, chunks, level < levels.count - 1, levels.shift, rows.RANK)
+        steps = select(
+            source.is_listed, like(n, listed) << like(n, levels.shift), (n + head - 1) // per_vector(line) + 1
+        )
+        surveys = ~source.is_listed & (n > like(n, min(2 * k + 64, ITEMS * GROUP)))
+        unsorted = select(level < 0, 0, min(LIST, k + k // 2 + 16))
+        listed, floor = collect(sorter, _READER, source, steps, k, floor, surveys, unsorted, k)
+        if listed > unsorted:
+            listed, floor = k, sorter.ranks[k - 1]
+        floor = with_last_index(floor)
+        for at in range(local_id(), select(level < 0, 0, listed), GROUP):
+            chunks[at] = int32(index_of(sorter.ranks[at]))
+        level -= 1
     for slot in range(local_id(), k, GROUP):
         store_winner(rows, winners, row, int64(slot), sorter.ranks[slot])

@@ -242,7 +242,10 @@ class _Frame:
         start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
         if isinstance(step, int) and step <= 0:
             raise LanguageError("a range must count up")
+        is_strided = not isinstance(step, int) or step > 1
         counter, stop, step = (_declare(as_type(bound, typed[0].type), "range") for bound in (start, stop, step))
+        if is_strided:  # Such a loop shares out work and makes few turns; unrolled, it would nearly double the code.
+            writer().line("#pragma unroll 1")
         with self.loop(is_unrolled=False), self.block(f"for (; {counter} < {stop}; {counter} += {step})"):
             self.assign(node.target, counter)
             self.run(node.body)
