@@ -33,6 +33,7 @@ def small_calls():
         "topk by chunk peaks": Call(sl.topk, (scores(20_001), 50), {}, "chunk_peaks"),
         "topk by one group": Call(sl.topk, (scores(2, 3001, dtype="float64"), 200), {}, "group_per_row"),
         "topk by merging": Call(sl.topk, (scores(5001), 3000), {}, "merge_sort"),
+        "topk of sorted chunks": Call(sl.topk, (scores(9001)[1:], 600), {}, "sorted_chunks"),
         "index_select": Call(sl.index_select, (scores(30, 7), rng.integers(-30, 30, 50)), {}),
         "flip": Call(sl.flip, (rng.integers(256, size=(5, 33, 3), dtype=np.uint8), 1), {}),
         "transposed index_select": Call(sl.index_select, (scores(70, 45).T, rng.integers(-45, 45, 50)), {}, "tiles"),

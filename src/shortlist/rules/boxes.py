@@ -110,6 +110,22 @@ def may_exceed(a: Box, b: Box, areas: Value, share: Value) -> Value:
 
 
 @rule
+def core_of(box: Box, threshold: Value) -> Box:
+    """Edges moved inwards, and maybe past each other, so far that any box with an IoU above `threshold` `touches` them.
+
+    Such a box covers at least that share of the width and of the height, unless that is too little to round well.
+    """
+    share = select(area(box) * threshold > 1e-30, threshold * 0.999, 0.0)
+    across, down = (box.x2 - box.x1) * share, (box.y2 - box.y1) * share
+    return Box(box.x1 + across, box.y1 + down, box.x2 - across, box.y2 - down)
+
+
+@rule
+def touches(a: Box, b: Box) -> Value:
+    return (a.x1 <= b.x2) & (b.x1 <= a.x2) & (a.y1 <= b.y2) & (b.y1 <= a.y2)
+
+
+@rule
 def iou(a: Box, b: Box) -> Value:
     """Intersection over union, by one rounded division. Empty, inverted and NaN boxes give 0."""
     width, height = _extent(a.x1, a.x2, b.x1, b.x2), _extent(a.y1, a.y2, b.y1, b.y2)

@@ -14,19 +14,16 @@ from ...language import (
     rule,
     select,
     uint32,
-    uint64,
     unrolled,
 )
 from ..primitives import (
     atomic_add,
     barrier,
     count_bits,
-    from_words,
     group_size,
     last_bit,
     local_array,
     local_id,
-    words_of,
 )
 from .local_sort import Sorter, sort_ranks
 
@@ -37,11 +34,11 @@ _LOADS = 4
 class Reader(NamedTuple):
     """The routines that read a list, a step of a few ranks at a time. Each takes the list's description first."""
 
-    fetch: Value  # (step): the position of the step's first rank, and what was loaded.
+    fetch: Value  # (step): what was loaded.
     blank: Value  # (): zeros in the form of that.
     ranks_in: Value  # (fetched): its ranks, with zeros where there is none.
     hits_in: Value  # (fetched, bound): a bit for each rank that reaches the bound; a few more do no harm.
-    rank_at: Value  # (position)
+    rank_at: Value  # (fetched, the number of such a bit)
 
 
 @rule
@@ -101,7 +98,7 @@ def _fold(sorter: Sorter, count: int32) -> None:
 def _list(
     sorter: Sorter, reader: Reader, source: Value, steps: Value, bound: Value, counter: Pointer, room: int32
 ) -> None:
-    """Count the ranks that reach `bound`, to a little above `room`, and put their positions in the sorter."""
+    """Count the ranks that reach `bound`, to a little above `room`, and put them in the sorter."""
     GROUP = group_size()
     step = like(steps, local_id())
     while step < steps:
@@ -118,19 +115,8 @@ def _list(
             for load in unrolled(_LOADS):
                 while (hits[load] != 0) & (at < room):
                     item = last_bit(hits[load])
-                    sorter.ranks[at] = _as_rank(fetched[load][0] + like(steps, item), sorter.ranks.type)
+                    sorter.ranks[at] = reader.rank_at(source, fetched[load], item)
                     hits[load], at = hits[load] ^ 1 << uint32(item), at + 1
-
-
-@rule
-def _as_rank(position: Value, RANK: Value) -> Value:
-    """A position waits in the place of the rank that will replace it."""
-    return from_words(words_of(uint64(position)) * (RANK.bytes // 8))
-
-
-@rule
-def _position_in(rank: Value) -> uint64:
-    return from_words(words_of(rank)[:2])
 
 
 @routine
@@ -169,8 +155,6 @@ def collect(
             _fold(sorter, count)
         else:
             count = counter[0]
-            for at in range(local_id(), min(count, room), group_size()):
-                sorter.ranks[at] = reader.rank_at(source, like(steps, _position_in(sorter.ranks[at])))
         done = ~surveying & (count <= room)
         needs_survey = ~surveying & ~surveyed & ~done
         if done & (count <= unsorted):

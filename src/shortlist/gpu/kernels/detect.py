@@ -37,29 +37,28 @@ class _Remaining(NamedTuple):
 
 
 @rule
-def _fetch(source: _Remaining, step: int32) -> tuple[int32, uint64]:
-    rank = source.ranks[step]
-    return step, select(rank < source.ceiling, rank, 0)
+def _fetch(source: _Remaining, step: int32) -> uint64:
+    return source.ranks[step]
 
 
 @rule
-def _blank(source: _Remaining) -> tuple[int32, uint64]:
-    return int32(0), uint64(0)
+def _blank(source: _Remaining) -> uint64:
+    return uint64(0)
 
 
 @rule
-def _ranks_in(source: _Remaining, fetched: tuple[int32, uint64]) -> tuple[uint64]:
-    return fetched[1:]
+def _ranks_in(source: _Remaining, rank: uint64) -> tuple[uint64]:
+    return (select(rank < source.ceiling, rank, 0),)
 
 
 @rule
-def _hits_in(source: _Remaining, fetched: tuple[int32, uint64], bound: uint64) -> uint32:
-    return uint32((fetched[1] >= bound) & (fetched[1] != 0))
+def _hits_in(source: _Remaining, rank: uint64, bound: uint64) -> uint32:
+    return uint32((rank >= bound) & (rank < source.ceiling))
 
 
 @rule
-def _rank_at(source: _Remaining, position: int32) -> uint64:
-    return source.ranks[position]
+def _rank_at(source: _Remaining, rank: uint64, item: int32) -> uint64:
+    return rank
 
 
 _READER = Reader(_fetch, _blank, _ranks_in, _hits_in, _rank_at)

@@ -9,11 +9,13 @@ from ...language import (
     int64,
     integer_type,
     kernel,
+    like,
     maximum,
     minimum,
     routine,
     rule,
     select,
+    uint32,
     uint128,
     unrolled,
 )
@@ -50,23 +52,40 @@ def _drop_first(best: Values) -> None:
 
 
 @rule
-def _column_word(rows: Rows, COLUMNS: int) -> Value:
-    return integer_type(COLUMNS * rows.x.type.bytes, signed=False)
+def _load_columns(source: Pointer, COLUMNS: int, SPACING: int) -> Values:
+    if SPACING == 1 < COLUMNS:
+        return words_of(pointer_as(source, integer_type(COLUMNS * source.type.bytes, signed=False))[0])
+    return tuple(source[column * SPACING] for column in range(COLUMNS))
 
 
 @rule
-def _column_keys(rows: Rows, loaded: Value, COLUMNS: int) -> Values:
-    if COLUMNS == 1:
-        return (key_of(rows.x.type(loaded), rows.order),)
-    return keys_in(words_of(loaded), rows.x.type, rows.order)[:COLUMNS]
+def _no_columns(source: Pointer, COLUMNS: int, SPACING: int) -> Values:
+    return (uint32(0),) * (COLUMNS * source.type.bytes // 4) if SPACING == 1 < COLUMNS else (like(source, 0),) * COLUMNS
+
+
+@rule
+def _column_keys(rows: Rows, loaded: Values, COLUMNS: int, SPACING: int) -> Values:
+    if SPACING == 1 < COLUMNS:
+        return keys_in(loaded, rows.x.type, rows.order)
+    return tuple(key_of(element, rows.order) for element in loaded)
 
 
 @routine
-def _store_columns(rows: Rows, winners: Winners, base: int64, at: int64, ranks: Values) -> None:
+def _first_row(rows: Rows, team: int64, COLUMNS: int, SPACING: int) -> int64:
+    if SPACING == 1:
+        return team * COLUMNS
+    # A run's last stretch moves back to fit. It repeats some of its neighbour's work, with the same results.
+    STRETCH, columns = COLUMNS * SPACING, rows.dims[0]
+    run, stretch = divide(team // SPACING, (columns + STRETCH - 1) // STRETCH)
+    return run * columns + min(stretch * STRETCH, columns - STRETCH) + team % SPACING
+
+
+@routine
+def _store_columns(rows: Rows, winners: Winners, base: int64, at: int64, ranks: Values, SPACING: int) -> None:
     """The winners of neighbouring rows, in whole vectors where the outputs allow it."""
-    COLUMNS, step = len(ranks), rows.dims[2]
-    found = [winner_of(rows, base + column, ranks[column], winners.has_values != 0) for column in unrolled(COLUMNS)]
-    is_aligned = COLUMNS > 1 and step == 1 and at % COLUMNS == 0
+    COLUMNS, step, has_values = len(ranks), rows.dims[2] * SPACING, winners.has_values != 0
+    found = [winner_of(rows, base + column * SPACING, ranks[column], has_values) for column in unrolled(COLUMNS)]
+    is_aligned = SPACING == 1 < COLUMNS and step == 1 and at % COLUMNS == 0
     if is_aligned and winners.index_bytes == 8:
         for pair in unrolled(0, COLUMNS, 2):
             pointer_as(winners.indices, uint128)[(at + pair) // 2] = packed((found[pair][0], found[pair + 1][0]))
@@ -83,39 +102,52 @@ def _store_columns(rows: Rows, winners: Winners, base: int64, at: int64, ranks: 
 
 @kernel
 def insert_down_columns(
-    rows: Rows, winners: Winners, k: int32, pieces: int64, partial: Pointer, K: Const, COLUMNS: Const, LOADS: Const
+    rows: Rows,
+    winners: Winners,
+    k: int32,
+    teams: int64,
+    pieces: int64,
+    partial: Pointer,
+    K: Const,
+    COLUMNS: Const,
+    SPACING: Const,
+    LOADS: Const,
 ) -> None:
-    """Each work-item walks down COLUMNS neighbouring rows, or every `pieces`-th position of them."""
+    """Each work-item walks down COLUMNS rows, or every `pieces`-th position of them.
+
+    They are neighbours that one aligned load serves, or else SPACING apart, so that each load is still coalesced.
+    """
     piece, team = int64(0), global_id()
     if pieces > 1:
-        piece, team = divide(team, rows.count // COLUMNS)
-    row = team * COLUMNS
-    if piece >= pieces or row >= rows.count:
+        piece, team = divide(team, teams)
+    if piece >= pieces or team >= teams:
         return
+    row = _first_row(rows, team, COLUMNS, SPACING)
     base, at = locate(row, rows.dims)
     best = [[rows.RANK(0) for _ in unrolled(K)] for _ in unrolled(COLUMNS)]
     POSITION, x = position_type(rows), advanced(rows.x, base)
     n, step = POSITION(rows.n), POSITION(pieces)
     for start in range(POSITION(piece), n, LOADS * step):
         positions = [start + load * step for load in unrolled(LOADS)]
-        loaded = [_column_word(rows, COLUMNS)(0) for _ in unrolled(LOADS)]
+        loaded = [_no_columns(x, COLUMNS, SPACING) for _ in positions]
         for load in unrolled(LOADS):
             if positions[load] < n:
-                source = advanced(x, locate(int64(positions[load]), rows.along)[0])
-                loaded[load] = pointer_as(source, _column_word(rows, COLUMNS))[0]
+                loaded[load] = _load_columns(
+                    advanced(x, locate(int64(positions[load]), rows.along)[0]), COLUMNS, SPACING
+                )
         for load in unrolled(LOADS):
             if positions[load] < n:
-                keys = _column_keys(rows, loaded[load], COLUMNS)
+                keys = _column_keys(rows, loaded[load], COLUMNS, SPACING)
                 for column in unrolled(COLUMNS):
                     _insert(best[column], make_rank(keys[column], positions[load], rows.RANK, rows.last_tie != 0))
     for slot in range(k):
         # The lists move up as they are written, because registers cannot be indexed at run time.
         heads = [ranks[0] for ranks in best]
         if pieces == 1:
-            _store_columns(rows, winners, base, at + int64(slot) * winners.slot_stride, heads)
+            _store_columns(rows, winners, base, at + int64(slot) * winners.slot_stride, heads, SPACING)
         else:
             for column in unrolled(COLUMNS):
-                partial[((row + column) * pieces + piece) * int64(k) + int64(slot)] = heads[column]
+                partial[((row + column * SPACING) * pieces + piece) * int64(k) + int64(slot)] = heads[column]
         for column in unrolled(COLUMNS):
             _drop_first(best[column])
 

@@ -6,13 +6,15 @@ then its bucket's start plus the number of higher ranks in there. Ranks are dist
 
 from typing import NamedTuple
 
-from ...language import Const, Pointer, ScalarType, Value, int32, routine, rule, select, uint32, unrolled
+from ...language import Const, Pointer, ScalarType, Value, float32, int32, routine, rule, select, uint32, unrolled
 from ...planning.devices import Device
 from ..primitives import atomic_add, barrier, group_size, last_bit, local_array, local_id, worth_doing
 
 _MOST_SPLITTERS = 256
 _ALL_PAIRS = 128  # Up to so many ranks, the sample is all of them.
+_FEWEST_ALL_PAIRS = 64  # The same in a small group, whose work-items would each have too many pairs.
 _BLOCK = 16
+_STEP = 4
 
 
 class Sorter(NamedTuple):
@@ -24,9 +26,14 @@ class Sorter(NamedTuple):
     ITEMS: Const
 
 
+def sorter_bytes(group: int, rank: ScalarType, items: int) -> int:
+    """The local memory of a sorter, with some to spare for its user's counters."""
+    return group * items * rank.bytes + min(group, _MOST_SPLITTERS) * (rank.bytes + 8) + 256
+
+
 def items_that_fit(device: Device, group: int, rank: ScalarType, other_bytes_each: int, most: int) -> int:
     """A power of two: the ranks for each work-item that local memory has room for."""
-    room = device.local_bytes - _MOST_SPLITTERS * (rank.bytes + 8) - 256
+    room = device.local_bytes - sorter_bytes(group, rank, 0)
     return min(most, 1 << (room // ((rank.bytes + other_bytes_each) * group)).bit_length() - 1)
 
 
@@ -39,6 +46,17 @@ def _splitter_room() -> int:
 def _swizzled(place: int32) -> int32:
     """Where a sorted splitter lies. In plain order, those that a binary search tries would share one memory bank."""
     return place ^ place >> 4
+
+
+@routine
+def _higher_among(ranks: Pointer, start: int32, stop: int32, own: Value, STEP: int) -> int32:
+    """How many ranks are above `own`, from a multiple of STEP to the first that reaches `stop`."""
+    count = float32(0.0)  # The float units are idle here, and the integer ones are the limit.
+    for first in range(start, stop, STEP):
+        for step in unrolled(STEP):
+            if ranks[(first & -STEP) + step] > own:  # The mask shows the compiler that it may load whole vectors.
+                count += 1.0
+    return int32(count)
 
 
 @routine
@@ -68,11 +86,7 @@ def _sort_sample(sorter: Sorter, count: int32, shift: int32, is_whole: Value) ->
     share = max((size << shift) // group_size(), 8)
     first, own = (lane >> shift) * share, splitters[lane & size - 1]
     if first < min(size, count):
-        ahead = int32(0)
-        for eight in range(first, first + share, 8):
-            for step in unrolled(8):  # The mask shows the compiler that it may load whole vectors.
-                ahead += int32(splitters[(eight & -8) + step] > own)
-        atomic_add(sorter.tallies, lane & size - 1, ahead)
+        atomic_add(sorter.tallies, lane & size - 1, _higher_among(splitters, first, first + share, own, 8))
     barrier()
     if lane < size and count > 0:
         place = sorter.tallies[lane]
@@ -121,9 +135,8 @@ def _finish_buckets(sorter: Sorter, stop: int32) -> None:
             held[item] = sorter.ranks[local_id() + item * group_size()]
             bucket = _bucket_of(sorter, held[item])
             end = sorter.ends[bucket]
-            places[item] = end - sorter.tallies[bucket]
-            for other in range(places[item], end):
-                places[item] += int32(sorter.ranks[other] > held[item])
+            start = end - sorter.tallies[bucket] & -_STEP  # Ranks in other buckets are counted rightly too.
+            places[item] = start + _higher_among(sorter.ranks, start, end, held[item], _STEP)
     barrier()
     for item in unrolled(sorter.ITEMS):
         if local_id() + item * group_size() < stop:
@@ -150,6 +163,8 @@ def _sort_by_buckets(sorter: Sorter, count: int32, buckets: int32, wanted: int32
         for item in unrolled(sorter.ITEMS):
             if local_id() + item * GROUP < moved:
                 sorter.ranks[sorter.ends[tickets[item] & 255] - 1 - (tickets[item] >> 8)] = held[item]
+        if local_id() < (-moved & _STEP - 1):
+            sorter.ranks[moved + local_id()] = 0
         barrier()
         _finish_buckets(sorter, select(moved > 0, sorter.ends[last], 0))
         bound = select(moved > 0, sorter.ranks[wanted - 1], bound)
@@ -164,11 +179,14 @@ def sort_ranks(sorter: Sorter, count: int32, wanted: int32, only_bound: Value) -
     The caller needs no barrier before or after.
     """
     ROOM = _splitter_room()
-    wanted, is_whole = max(min(wanted, count), 1), count <= min(_ALL_PAIRS, ROOM)
+    wanted, is_whole = (
+        max(min(wanted, count), 1),
+        count <= min(_ALL_PAIRS if group_size() > 128 else _FEWEST_ALL_PAIRS, ROOM),
+    )
     size = select(
         is_whole,
         max(2 * count - 1, _BLOCK),
-        min(select(count <= 512, int32(64), select(count <= 1536, int32(128), 256)), ROOM),
+        min(select(count <= 512, int32(64), select(only_bound | (count <= 1536), int32(128), 256)), ROOM),
     )
     shift = last_bit(uint32(size))
     barrier()

@@ -18,12 +18,12 @@ from ...rules.indices import divide
 from ...rules.order import order_for, order_key
 from ..primitives import atomic_or, barrier, group_id, group_size, local_id
 from .ranks import Rows, rank_type
-from .sorting import sort_launches
+from .sorting import sort_launches, whole_rows
 from .suppression import STAGED, Boxes, Entrant, make_stage, meet_kept, refuse_inexact, settle_batch
 
 _PRUNE_GROUP = 128
 _LEAST_RUN = 16
-_FIRST_BLOCK = 1024
+_BATCH = 1024  # The largest group.
 _MAX_BLOCKS = 512
 
 
@@ -113,10 +113,8 @@ def settle_block(queue: Queue, start: int64, size: int64, flags: int64, out: Poi
         queue.kept_count[0] = int64(count)
 
 
-@register(Suppression, "gpu", block=(1024, 2048, 8192), first=(256, 512, 1024), share=(1, 2), tile=(256, 2048))
-def blocks(
-    problem: Suppression, device: Device, block: int = 2048, first: int = 1024, share: int = 2, tile: int = 2048
-) -> Schedule | Refusal:
+@register(Suppression, "gpu", block=(1024, 2048, 4096), first=(256, 512, 1024))
+def blocks(problem: Suppression, device: Device, block: int = 2048, first: int = 0) -> Schedule | Refusal:
     proposals, dtype, scratch = problem.proposals, problem.score_dtype, Scratch()
     if refusal := refuse_inexact(device, proposals.REAL is float64):
         return refusal
@@ -126,20 +124,20 @@ def blocks(
     along = COUNT, proposals.score_stride, 0
     rows = Rows(proposals.scores, (1, 0, 0), along, 1, COUNT, keys, False, rank, False, False)
     winners = Winners(order.cast(int8), 4, proposals.scores, False, 1)
-    launches = sort_launches(rows, winners, problem.capacity, problem.max_candidates, device, scratch, tile)
+    launches = sort_launches(rows, whole_rows(rows), winners, problem.capacity, problem.max_candidates, device, scratch)
 
     group = min(device.max_group_size, 512 if proposals.REAL is float64 else 1024)
-    block = max(block, round_up(ceil_div(problem.max_candidates, _MAX_BLOCKS), _FIRST_BLOCK))
+    block = max(block, round_up(ceil_div(problem.max_candidates, _MAX_BLOCKS), _BATCH))
     label = int64 if proposals.HAS_CLASSES and proposals.classes.element is int64 else int32
     kept = Boxes(scratch.take(proposals.REAL, 4 * problem.max_kept), scratch.take(label, problem.max_kept))
     queue = Queue(
         proposals, order, COUNT, problem.max_candidates, problem.max_kept, kept, REPORT, scratch.take(int32, block)
     )
     size = min(_PRUNE_GROUP, device.max_group_size)
-    start = 0
+    start, first = 0, first or (_BATCH if problem.max_candidates <= _BATCH else _BATCH // 2)
     while start < problem.max_candidates:
         # Many early candidates are kept, and a block's own pairs are one group's work, so early blocks are small.
-        length = min(block, max(first, (1 << start.bit_length()) // 2 // share))
+        length = min(block, max(first, start))
         if start:
             slices = min(ceil_div(min(start, problem.max_kept), _LEAST_RUN), ceil_div(8 * device.units * size, length))
             launches.append(Launch(prune_block, (queue, start, length, slices), length // size * slices, size))

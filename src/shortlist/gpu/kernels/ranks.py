@@ -100,6 +100,14 @@ def elements_in(words: Values, ELEMENT: Value, exact: bool = True) -> Values:
 
 
 @rule
+def element_in(words: Values, ELEMENT: Value, item: int32) -> Value:
+    """One of a vector's elements, picked at run time."""
+    bit = item * ELEMENT.bits
+    half = tuple(select(bit >= 64, high, low) for low, high in zip(words[:2], words[2:], strict=True))
+    return ELEMENT(from_words(half) >> uint64(bit))
+
+
+@rule
 def keys_in(words: Values, ELEMENT: Value, order: Order) -> Values:
     return tuple(order_key(element, order) for element in elements_in(words, ELEMENT))
 
@@ -136,10 +144,20 @@ def peak_in(words: Values, ELEMENT: Value, order: Order) -> Value:
 
 
 @rule
+def unsigned_key(key: Value) -> Value:
+    return integer_type(key.type.bytes, signed=False)(key ^ key.type.min)
+
+
+@rule
+def signed_key(unsigned: Value) -> Value:
+    KEY = integer_type(unsigned.type.bytes)
+    return KEY(unsigned) ^ KEY.min
+
+
+@rule
 def make_rank(key: Value, index: Value, RANK: Value, last_tie: Value = False) -> Value:
     """The index is stored inverted, so that the lower one ranks higher, unless the last tie is to win."""
-    unsigned = integer_type(key.type.bytes, signed=False)(key ^ key.type.min)
-    PLACE = uint64 if RANK is uint128 else uint32
+    unsigned, PLACE = unsigned_key(key), uint64 if RANK is uint128 else uint32
     place = PLACE(index) ^ select(last_tie, PLACE(0), _LAST_INDEX[RANK])
     if RANK is uint128:
         return from_words(words_of(place) + words_of(uint64(unsigned)))
@@ -157,7 +175,7 @@ def index_of(rank: Value, last_tie: Value = False) -> int64:
 def key_in(rank: Value, ELEMENT: Value) -> Value:
     KEY, words = key_type(ELEMENT), words_of(rank)
     unsigned = rank & 0xFFFF0000 if rank.type is uint32 else from_words(words[len(words) // 2 :][: KEY.bytes // 4])
-    return KEY(unsigned) ^ KEY.min
+    return signed_key(unsigned)
 
 
 @rule

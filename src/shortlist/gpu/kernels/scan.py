@@ -34,9 +34,20 @@ from ...routines.detection import (
 from ...rules.activations import activate, higher_logit, softmax_term, softmax_total
 from ...rules.order import score_key
 from ...rules.scores import may_pass, weighted
-from ..primitives import advanced, atomic_add, atomic_min, barrier, group_id, group_size, local_array, local_id
+from ..primitives import (
+    advanced,
+    atomic_add,
+    atomic_min,
+    barrier,
+    group_id,
+    group_size,
+    last_bit,
+    local_array,
+    local_id,
+)
 
 _LOADS = 12
+_MOST_SHARES = 16
 COUNT_PITCH = 32  # Atomics on one cache line take turns, so each image's count has its own.
 
 
@@ -150,36 +161,29 @@ def _two_highest(scoring: Scoring, row: Pointer, first: int32, SLICES: int) -> t
 
 @routine
 def _softmax_terms(
-    scoring: Scoring,
-    image: int64,
-    anchor: int64,
-    top: float32,
-    is_wanted: Value,
-    seat: int32,
-    own_slice: int32,
-    SLICES: int,
+    scoring: Scoring, image: int64, anchor: int64, top: float32, is_wanted: Value, seat: int32, leads: Value, SEATS: int
 ) -> int64:
-    """The sum of a wanted anchor's terms. Those move to the first seats, so that whole sub-groups have no work."""
-    SEATS = group_size() // SLICES
-    anchors, tops, count = local_array(int32, SEATS), local_array(float32, SEATS), local_array(int32, 1)
-    sums, turns = local_array(int64, group_size()), local_array(int32, SEATS)
+    """The sum of a wanted anchor's terms. Few are wanted, so the whole group is shared out anew among those."""
+    anchors, tops, turns = local_array(int32, SEATS), local_array(float32, SEATS), local_array(int32, SEATS)
+    sums, count = local_array(int64, group_size()), local_array(int32, 1)
     if local_id() == 0:
         count[0] = 0
     barrier()
-    if is_wanted and own_slice == 0:
+    if is_wanted & leads:
         turn = atomic_add(count, 0, 1)
         anchors[turn], tops[turn], turns[seat] = int32(anchor), top, turn
     barrier()
-    if seat < count[0]:
-        row, terms = advanced(scoring.scores.data, offset_in(scoring.scores, image, int64(anchors[seat]), 0)), int64(0)
-        for label in range(own_slice, int32(scoring.classes), SLICES):
-            terms += softmax_term(_logit(scoring.scores, row, label), tops[seat])
-        sums[seat * SLICES + own_slice] = terms
+    shift = last_bit(uint32(min(group_size() // max(count[0], 1), int32(scoring.classes), _MOST_SHARES)))
+    turn, terms = local_id() >> shift, int64(0)
+    if turn < count[0]:
+        row = advanced(scoring.scores.data, offset_in(scoring.scores, image, int64(anchors[turn]), 0))
+        for label in range(local_id() & (1 << shift) - 1, int32(scoring.classes), 1 << shift):
+            terms += softmax_term(_logit(scoring.scores, row, label), tops[turn])
+    sums[local_id()], terms = terms, int64(0)
     barrier()
-    terms = int64(0)
     if is_wanted:
-        for other in unrolled(SLICES):
-            terms += sums[turns[seat] * SLICES + other]
+        for share in range(1 << shift):
+            terms += sums[(turns[seat] << shift) + share]
     return terms
 
 
@@ -213,7 +217,7 @@ def scan_scores(
         highest = _across_slices(peak, higher_logit, seat, own_slice, SLICES, ACTIVATION)
         top = higher_logit(top, highest, ACTIVATION)
         is_real &= may_pass(highest, top, total, weight, scoring.lowest, scoring.ROLE, ACTIVATION)
-        total = softmax_total(_softmax_terms(scoring, image, anchor, top, is_real, seat, own_slice, SLICES))
+        total = softmax_total(_softmax_terms(scoring, image, anchor, top, is_real, seat, own_slice == 0, SEATS))
     barrier()
 
     # Exact scores: for none of the slice's classes, for its highest alone, or for all.

@@ -2,7 +2,7 @@
 
 import math
 
-from ...language import int32, uint128
+from ...language import int8, int32, uint128
 from ...ops.selection import BestIndex, BestK, Selection
 from ...planning.devices import Device
 from ...planning.registry import register
@@ -17,14 +17,17 @@ from ...planning.schedule import (
     power_of_two_from,
     round_up,
 )
+from ...routines.addressing import Winners
 from ...spec import WIDEST_LOAD
+from ..primitives import SUBGROUP
 from .argmax import best_by_team, merge_pieces
 from .insertion import insert_down_columns, insert_from_tile
 from .lines import vectors_per_row
-from .local_sort import items_that_fit
+from .local_sort import items_that_fit, sorter_bytes
+from .peaks import Levels, largest_shift, peak_count, peaks_launch
 from .ranks import Rows, rows_of
-from .sorting import sort_launches
-from .topk import PEAK_LOADS, Levels, store_chunk_peaks, top_by_group, top_in_registers
+from .sorting import Entries, sort_launches, whole_rows
+from .topk import top_by_group, top_in_registers
 
 _GROUP = 256
 _ITEMS_PER_UNIT = 1024  # Work-items that keep a multiprocessor's memory pipeline full.
@@ -32,6 +35,7 @@ _MAX_INSERTED = 16
 _TILE_BYTES = 16 << 10
 _LEVEL_COST = 40_000  # A further level of peaks costs a group as much as reading this many elements.
 _LAUNCH_COST = 40_000  # Likewise for the launch that finds the first level.
+_LEAST_SAVED = 100_000  # Sorting this many fewer elements repays the launches of a second sort.
 
 
 def _group(device: Device, wanted: int = _GROUP) -> int:
@@ -39,7 +43,7 @@ def _group(device: Device, wanted: int = _GROUP) -> int:
 
 
 def _register_count(k: int) -> int:
-    return k if k <= 4 else power_of_two_from(k)
+    return k if k <= 4 else round_up(k, 2 if k <= 8 else 4)
 
 
 def _merge_launch(problem: Selection, device: Device, rows: Rows, partial: Ref, pieces: int) -> list[Launch]:
@@ -61,7 +65,7 @@ def tiny_rows(problem: Selection, device: Device, rows_each: int = 0) -> Schedul
         return Refusal("the rows do not lie end to end in memory")
     if fitting < group // 2 or problem.k > _MAX_INSERTED:
         return Refusal(f"it takes rows of under {2 * _TILE_BYTES // group} bytes, and k up to {_MAX_INSERTED}")
-    rows_each = rows_each or min(ceil_div(48, row_bytes), ceil_div(problem.row_count, 16 * device.units * group))
+    rows_each = rows_each or min(ceil_div(40, row_bytes), ceil_div(problem.row_count, 16 * device.units * group))
     tile_rows = min(rows_each * group, fitting - fitting % group or fitting)
     loads = power_of_two_from(ceil_div(tile_rows * row_bytes + WIDEST_LOAD, WIDEST_LOAD * group))
     constants = _register_count(problem.k), loads, row_bytes % 8 == 0
@@ -71,30 +75,34 @@ def tiny_rows(problem: Selection, device: Device, rows_each: int = 0) -> Schedul
     return Schedule([launch], drawback=drawback)
 
 
-def _columns_per_item(problem: Selection, device: Device, registers: int) -> int:
-    """How many neighbouring rows one aligned load can serve."""
+def _columns_per_item(problem: Selection, device: Device, registers: int, most: int) -> tuple[int, int]:
+    """How many rows a work-item takes, and how far apart: as neighbours if one aligned load can serve them."""
     itemsize = problem.dtype.itemsize
+    while most > 1 and (most * registers > 32 or problem.row_count * problem.n < 8 * most * device.units * _GROUP):
+        most //= 2
     strides = [stride for _, stride, _ in (*problem.rows[1:], *problem.along)]
-    width = math.gcd(problem.columns, problem.alignment // itemsize, 8, *strides)
-    while width > 1 and (width * registers > 32 or problem.row_count * problem.n < 8 * width * device.units * _GROUP):
-        width //= 2
-    return width if width * itemsize >= 8 else 1
+    aligned = math.gcd(problem.columns, problem.alignment // itemsize, most, *strides)
+    if aligned > 1 and aligned * itemsize >= 8:
+        return aligned, 1
+    spaced = min(most, 4, WIDEST_LOAD // itemsize)
+    return (spaced, SUBGROUP) if spaced > 1 and problem.columns >= 2 * spaced * SUBGROUP else (1, 1)
 
 
-@register(BestIndex, "gpu", items_per_unit=(512, 1024), loads=(4, 8, 12, 24))
-@register(BestK, "gpu", items_per_unit=(512, 1024), loads=(4, 8, 12, 24))
-def columns(problem: Selection, device: Device, items_per_unit: int = 512, loads: int = 0) -> Schedule | Refusal:
+@register(BestIndex, "gpu", items_per_unit=(512, 1024), loads=(4, 8), width=(1, 2, 4, 8))
+@register(BestK, "gpu", items_per_unit=(512, 1024), loads=(4, 8), width=(1, 2, 4, 8))
+def columns(
+    problem: Selection, device: Device, items_per_unit: int = 512, loads: int = 8, width: int = 8
+) -> Schedule | Refusal:
     """Neighbouring work-items take neighbouring rows. Too few rows are cut into pieces, and merged afterwards."""
     n, k = problem.n, problem.k
     if k > _MAX_INSERTED:
         return Refusal(f"insertion is for k up to {_MAX_INSERTED}, not {k}")
     rows, group, scratch = rows_of(problem), _group(device, 128), Scratch()
-    width = _columns_per_item(problem, device, _register_count(k) * rows.RANK.bytes // 4)
-    teams = problem.row_count // width
+    width, spacing = _columns_per_item(problem, device, _register_count(k) * rows.RANK.bytes // 4, width)
+    teams = problem.row_count // problem.columns * ceil_div(problem.columns, width * spacing) * spacing
     pieces = max(1, min(device.units * items_per_unit // teams, n // (8 * k), 8192 // k**2 if n > 64 else 1))
     partial = scratch.take(rows.RANK, problem.row_count * pieces * k) if pieces > 1 else no_array(rows.RANK)
-    loads = loads or (8 if width * k <= 8 else 4)
-    arguments = rows, problem.winners, k, pieces, partial, _register_count(k), width, loads
+    arguments = rows, problem.winners, k, teams, pieces, partial, _register_count(k), width, spacing, loads
     launch = Launch(insert_down_columns, arguments, ceil_div(teams * pieces, group), group)
     is_busy = teams * pieces >= min(problem.row_count * n // 64, 4096)
     is_suited = n <= 8 or (problem.rows_interleave and is_busy)
@@ -106,8 +114,8 @@ def columns(problem: Selection, device: Device, items_per_unit: int = 512, loads
 def team_per_row(problem: BestIndex, device: Device, team: int = 0, items_per_unit: int = 0) -> Schedule:
     """argmax of any rows. The longer they are, the larger the team; a few long ones are cut into pieces."""
     vectors, group, scratch = vectors_per_row(problem), _group(device), Scratch()
-    # One wave of groups streams a big array best; a smaller one gains from starting all its loads at once.
-    items_per_unit = items_per_unit or (1024 if problem.row_count * vectors > 2**23 else 2048)
+    # A big array streams best with the device full; a smaller one gains from fewer pieces.
+    items_per_unit = items_per_unit or (2048 if problem.row_count * vectors > 2**23 else 1024)
     is_crowded = problem.row_count * 32 >= device.units * _ITEMS_PER_UNIT
     team = min(group, team or (4 if vectors <= 32 else 32 if vectors <= (1024 if is_crowded else 128) else group))
     # A job too small to fill the device is done soonest with the least work for each work-item.
@@ -142,21 +150,24 @@ def registers(problem: BestK, device: Device, team: int = 0) -> Schedule | Refus
     return Schedule([launch], drawback="k rounds across a whole group take longer than a sort" if is_slow else "")
 
 
-def _collector_shape(problem: BestK, device: Device, rows: Rows, group: int) -> tuple[int, int]:
-    """The group size and the ranks for each work-item. A rank shares local memory with half a chunk number."""
-    is_crowded = problem.row_count > 4 * device.units
-    group = _group(device, group or (1024 if problem.k > 512 else _GROUP if is_crowded or problem.k <= 32 else 512))
+def _collector_shape(problem: BestK, device: Device, rows: Rows, group: int) -> tuple[int, int, int]:
+    """The group size, the ranks for each work-item, and the room for chunk numbers: at least half as many."""
+    waves = problem.row_count / device.units
+    usual = 1024 if waves <= 1 and problem.k > 512 else 512 if waves <= 2 else 256 if waves <= 4 else 128
+    group = _group(device, group or max(usual, power_of_two_from(ceil_div(problem.k, 4))))
     while rows.RANK is uint128 and group > 512:
         group //= 2
-    return group, items_that_fit(device, group, rows.RANK, 2, 4 if 2 * problem.k <= 4 * group else 8)
+    items = items_that_fit(device, group, rows.RANK, 2, 4 if 2 * problem.k <= 4 * group else 8)
+    spare = device.local_bytes - sorter_bytes(group, rows.RANK, items)
+    return group, items, min(3 * group * items // 4, spare // 4)
 
 
-def _chunk_levels(problem: BestK, vectors: int, group: int) -> tuple[float, int, int]:
+def _chunk_levels(problem: BestK, device: Device, vectors: int, count: int) -> tuple[float, int, int]:
     """The cost, in elements that one group reads, the number of levels and the chunk shift that make it least."""
     per_vector = WIDEST_LOAD // problem.dtype.itemsize
     options = []
-    for levels in (1, 2, 3):
-        for shift in range(1, (PEAK_LOADS * group).bit_length()):
+    for levels in (count,) if count else (1, 2, 3):
+        for shift in range(1, largest_shift(device) + 1):
             fan = per_vector << shift
             top = (vectors >> shift) / fan ** (levels - 1)
             reread = 2 * problem.k * levels * fan
@@ -165,54 +176,73 @@ def _chunk_levels(problem: BestK, vectors: int, group: int) -> tuple[float, int,
     return min(options)
 
 
-@register(BestK, "gpu", group=(128, 256, 512, 1024), shift_by=(-1, 0, 1))
-def chunk_peaks(problem: BestK, device: Device, group: int = 0, shift_by: int = 0) -> Schedule | Refusal:
+@register(BestK, "gpu", group=(128, 256, 512, 1024), shift_by=(-1, 0, 1), count=(0, 1, 2, 3))
+def chunk_peaks(
+    problem: BestK, device: Device, group: int = 0, shift_by: int = 0, count: int = 0
+) -> Schedule | Refusal:
     """Long rows: a launch for each level of peaks, then a group for each row reads the best chunks again."""
     rows, vectors, k = rows_of(problem, narrow=False), vectors_per_row(problem), problem.k
-    group, items = _collector_shape(problem, device, rows, group)
+    if count and (group != 1024 or k < 200):
+        return Refusal("")
+    group, items, room = _collector_shape(problem, device, rows, group)
     if 2 * k > group * items:
         return Refusal(f"local memory has room for k up to {group * items // 2}, not {k}")
-    size, scratch = _group(device), Scratch()
-    cost, count, shift = _chunk_levels(problem, vectors, size)
-    shift = min(max(shift + shift_by, 1), (PEAK_LOADS * size).bit_length() - 1)
-    per_vector = WIDEST_LOAD // problem.dtype.itemsize
-    chunks = ceil_div(vectors, 1 << shift)
-    pitch = round_up(chunks, per_vector)
+    cost, count, shift = _chunk_levels(problem, device, vectors, count)
+    shift, scratch = min(max(shift + shift_by, 1), largest_shift(device)), Scratch()
+    pitch = peak_count(rows, vectors, shift)
     peaks = scratch.take(problem.x.element, count * problem.row_count * pitch)
     launches, below = [], rows
     for level in range(count):
-        target = peaks.advanced(level * problem.row_count * pitch)
-        here = round_up(ceil_div(vectors, 1 << shift), per_vector)
-        parts = ceil_div(here << shift, PEAK_LOADS * size)
-        launches.append(
-            Launch(store_chunk_peaks, (below, parts, shift, here, target, pitch), problem.row_count * parts, size)
-        )
-        dims, along, vectors = (problem.row_count, pitch, 0), (here, 1, 0), here // per_vector
-        below = rows._replace(x=target, dims=dims, along=along, n=here, CONTIGUOUS=True, WHOLE=True)
-    arguments = rows, problem.winners, k, Levels(peaks, count, chunks, pitch, shift), items
+        launch, below = peaks_launch(below, vectors, shift, peaks.advanced(level * rows.count * pitch), pitch, device)
+        launches.append(launch)
+        vectors = below.n * problem.dtype.itemsize // WIDEST_LOAD
+    arguments = rows, problem.winners, k, Levels(peaks, count, pitch, shift), items, room
     launches.append(Launch(top_by_group, arguments, problem.row_count, group))
     drawback = "the rows are too short to repay a second launch" if 4 * problem.n < cost + _LAUNCH_COST else ""
     return Schedule(launches, scratch.bytes, drawback=drawback)
 
 
-@register(BestK, "gpu", group=(128, 256, 512, 1024))
+@register(BestK, "gpu", group=(64, 128, 256, 512, 1024))
 def group_per_row(problem: BestK, device: Device, group: int = 0) -> Schedule | Refusal:
     """Rows of middling length: one group reads all of a row, in a single launch."""
     rows, k = rows_of(problem, narrow=False), problem.k
-    group, items = _collector_shape(problem, device, rows, group)
+    group, items, room = _collector_shape(problem, device, rows, group)
     if 2 * k > group * items:
         return Refusal(f"local memory has room for k up to {group * items // 2}, not {k}")
-    arguments = rows, problem.winners, k, Levels(no_array(problem.x.element), 0, 0, 0, 0), items
-    return Schedule([Launch(top_by_group, arguments, problem.row_count, group)])
+    arguments = rows, problem.winners, k, Levels(no_array(problem.x.element), 0, 0, 0), items, room
+    drawback = "so short a row is sorted whole sooner" if problem.n <= min(2048, 4 * k + 256) else ""
+    return Schedule([Launch(top_by_group, arguments, problem.row_count, group)], drawback=drawback)
 
 
-@register(BestK, "gpu", tile=(256, 512, 1024, 2048))
-def merge_sort(problem: BestK, device: Device, tile: int = 2048) -> Schedule | Refusal:
-    """The last resort, for a k that local memory has no room for."""
+@register(BestK, "gpu")
+def sorted_chunks(problem: BestK, device: Device) -> Schedule | Refusal:
+    """A k that local memory has no room for, of far longer rows: sort the chunks' peaks, then the best k chunks."""
+    rows, vectors, k, scratch = rows_of(problem, narrow=False), vectors_per_row(problem), problem.k, Scratch()
+    per_vector = WIDEST_LOAD // problem.dtype.itemsize
+    shift = min(max(round(math.log2(problem.n / k) / 2 - math.log2(per_vector)), 0), largest_shift(device))
+    chunk, pitch = per_vector << shift, peak_count(rows, vectors, shift)
+    if k * chunk > problem.n or pitch > int32.max:
+        return Refusal(f"k chunks of {chunk} elements would hold the whole row")
+    launch, peaks = peaks_launch(
+        rows, vectors, shift, scratch.take(problem.x.element, rows.count * pitch), pitch, device
+    )
+    chunks, peaks = scratch.take(int32, rows.count * k), peaks._replace(dims=(rows.count, pitch, k))
+    best = Winners(chunks.cast(int8), int32.bytes, peaks.x, False, 1)
+    entries = Entries(k * chunk, chunks, chunk.bit_length() - 1, True)
+    launches = [
+        launch,
+        *sort_launches(peaks, whole_rows(peaks), best, pitch, k, device, scratch),
+        *sort_launches(rows, entries, problem.winners, k * chunk, k, device, scratch),
+    ]
+    is_slow = 2 * (pitch + k * chunk) + _LEAST_SAVED // rows.count > problem.n
+    return Schedule(launches, scratch.bytes, drawback="it would save too little of the sort" if is_slow else "")
+
+
+@register(BestK, "gpu")
+def merge_sort(problem: BestK, device: Device) -> Schedule | Refusal:
+    """Sorts whole rows, keeping the best k of each run."""
     if problem.k > int32.max:
         return Refusal(f"k is limited to {int32.max}")
-    scratch = Scratch()
-    launches = sort_launches(
-        rows_of(problem, narrow=False), problem.winners, problem.n, problem.k, device, scratch, tile
-    )
+    rows, scratch = rows_of(problem, narrow=False), Scratch()
+    launches = sort_launches(rows, whole_rows(rows), problem.winners, problem.n, problem.k, device, scratch)
     return Schedule(launches, scratch.bytes)

@@ -25,7 +25,7 @@ from ...language import (
 )
 from ...planning.devices import Device
 from ...planning.schedule import Refusal
-from ...rules.boxes import Box, adapted, area, intersects, iou, may_exceed, share_for, still_adapting
+from ...rules.boxes import Box, adapted, area, core_of, intersects, iou, may_exceed, share_for, still_adapting, touches
 from ..primitives import (
     atomic_min,
     atomic_or,
@@ -66,7 +66,6 @@ class Stage(NamedTuple):
     """Boxes in local memory."""
 
     boxes: Boxes
-    areas: Pointer
     classmates: Pointer  # For each class, modulo _CLASS_SLOTS, a bit for each kept box of it.
 
 
@@ -100,7 +99,7 @@ def _write(boxes: Boxes, at: Value, box: Box, label: Value) -> None:
 @routine
 def make_stage(REAL: Value, LABEL: Value) -> Stage:
     boxes = Boxes(local_array(REAL, 4 * STAGED), local_array(LABEL, STAGED))
-    return Stage(boxes, local_array(REAL, STAGED), local_array(uint32, _CLASS_SLOTS * STAGED // 32))
+    return Stage(boxes, local_array(uint32, _CLASS_SLOTS * STAGED // 32))
 
 
 @rule
@@ -119,7 +118,6 @@ def _clear_classmates(stage: Stage) -> None:
 @routine
 def _seat_kept(stage: Stage, at: int32, box: Box, label: Value) -> None:
     _write(stage.boxes, at, box, label)
-    stage.areas[at] = area(box)
     atomic_or(stage.classmates, _classmates_of(label) + at // 32, 1 << uint32(at))
 
 
@@ -128,8 +126,8 @@ def _meet(entrant: Entrant, stage: Stage, count: int32, eta: Value) -> Entrant:
     """The entrant after the first `count` staged boxes have been kept."""
     box, label, undecided, threshold, overlap = entrant
     if undecided:
-        own_area = area(box)
-        share = share_for(select(still_adapting(threshold, eta), 0.5 * eta, threshold))  # As low as it can fall.
+        lowest = select(still_adapting(threshold, eta), 0.5 * eta, threshold)  # As low as it can fall.
+        own_area, share, core = area(box), share_for(lowest), core_of(box, lowest)
         word = int32(0)
         while 32 * word < count and not overlap > threshold:
             suspects = stage.classmates[_classmates_of(label) + word]
@@ -137,10 +135,11 @@ def _meet(entrant: Entrant, stage: Stage, count: int32, eta: Value) -> Entrant:
                 # The cheap test has no branch, so a sub-group stays together; few boxes then need the exact one.
                 near, first = uint32(0), int32(0)
                 while first < min(count - 32 * word, 32):
+                    eight = uint32(0)
                     for step in unrolled(_AT_ONCE):
-                        at = 32 * word + first + step
-                        is_near = may_exceed(box, _box_at(stage.boxes, at), own_area + stage.areas[at], share)
-                        near |= select(is_near, uint32(1 << step) << uint32(first), 0)
+                        if touches(core, _box_at(stage.boxes, 32 * word + first + step)):
+                            eight |= 1 << step
+                    near |= eight << uint32(first)
                     first += _AT_ONCE
                 suspects &= near
             while suspects != 0:
@@ -211,9 +210,9 @@ def _settle_tile(stage: Stage, thresholds: Pointer, size: int32, eta: Value) -> 
         for eight in unrolled(0, _TILE, 8):
             if eight < size:
                 for seat in unrolled(eight, eight + 8):
-                    is_kept = kept[seat // 32] & 1 << seat % 32 != 0
+                    if_kept = uint32(int32(kept[seat // 32] << 31 - seat % 32) >> 31)  # Quicker than a condition.
                     for half in unrolled(seat // 32, 2):
-                        kept[half] &= ~select(is_kept, victims[2 * seat + half], 0)
+                        kept[half] &= ~(victims[2 * seat + half] & if_kept)
         outcome[0], outcome[1] = kept
     barrier()
     return from_words((outcome[0], outcome[1])), decided[0]

@@ -19,27 +19,24 @@ from ...language import (
     unrolled,
 )
 from ...routines.addressing import Winners
-from ..primitives import advanced, barrier, global_id, group_id, group_size, joined, local_array, local_id
+from ..primitives import advanced, global_id, group_id, group_size, joined, local_array, local_id
 from .collecting import Reader, collect
-from .lines import Line, element_at, first_index, inside, line_of, load_vector, per_vector
+from .lines import Line, first_index, inside, line_of, load_vector, per_vector
 from .local_sort import make_sorter
+from .peaks import Levels
 from .ranks import (
     Rows,
-    element_for,
+    element_in,
     highest,
     index_of,
     key_in,
     key_of,
-    key_type,
     keys_in,
     make_rank,
-    peak_in,
     store_winner,
     with_last_index,
 )
 from .teams import team_max
-
-PEAK_LOADS = 4
 
 
 @routine
@@ -79,48 +76,6 @@ def top_in_registers(rows: Rows, winners: Winners, k: int32, TEAM: Const, VECTOR
         store_winner(rows, winners, row, int64(member), mine)
 
 
-@kernel
-def store_chunk_peaks(
-    rows: Rows, groups_per_row: int64, shift: int32, chunks: int64, peaks: Pointer, pitch: int64
-) -> None:
-    """The best element of each chunk of 2^shift vectors. This is the only pass over all of a long row."""
-    GROUP, lane, KEY = group_size(), local_id(), key_type(rows.x.type)
-    staged = local_array(KEY, PEAK_LOADS * GROUP)
-    row = int64(uint32(group_id()) // uint32(groups_per_row))
-    part = group_id() - row * groups_per_row
-    line = line_of(rows, row)
-    firsts = [
-        first_index(line, like(line.n, part) * (PEAK_LOADS * GROUP) + like(line.n, lane + load * GROUP))
-        for load in unrolled(PEAK_LOADS)
-    ]
-    loaded = [load_vector(line, first) for first in firsts]
-    for load in unrolled(PEAK_LOADS):
-        staged[lane + load * GROUP] = select(
-            firsts[load] < line.n, peak_in(loaded[load], rows.x.type, rows.order), KEY.min
-        )
-    barrier()
-    here, last = PEAK_LOADS * GROUP >> shift, (1 << shift) - 1
-    for chunk in range(lane, here, GROUP):
-        peak = KEY(KEY.min)
-        for step in range(chunk, chunk + last + 1):  # Neighbours start at different places, in different banks.
-            peak = maximum(peak, staged[(chunk << shift) + (step & last)])
-        if part * int64(here) + int64(chunk) < chunks:
-            peaks[row * pitch + part * int64(here) + int64(chunk)] = element_for(peak, rows.x.type, rows.order)
-
-
-class Levels(NamedTuple):
-    """Chunk peaks. Level 0 has those of the row, and each further level those of the one below.
-
-    They are elements, padded to whole vectors with the lowest, so that one piece of code reads the levels and the row.
-    """
-
-    peaks: Pointer
-    count: int32
-    chunks: int32  # At level 0.
-    pitch: int64  # From row to row; the levels are whole batches apart.
-    shift: int32  # A chunk is 2^shift vectors of the level below, at every level.
-
-
 class _Chosen(NamedTuple):
     """The vectors of a line that lie in the listed chunks, or all of them."""
 
@@ -154,7 +109,7 @@ def _ranks_in(source: _Chosen, fetched: tuple[Value, Value]) -> Values:
 def _hits_in(source: _Chosen, fetched: tuple[Value, Value], bound: Value) -> uint32:
     line, (first, words) = source.line, fetched
     keys, bar = keys_in(words, line.x.type, line.order), key_in(bound, line.x.type)
-    ties_lose, hits = int64(first) > index_of(bound), uint32(0)
+    ties_lose, hits = first > like(first, min(index_of(bound), int64(line.n))), uint32(0)
     lowest = select(ties_lose, bar + 1, bar)
     for item in unrolled(len(keys)):
         hits |= select(keys[item] >= lowest, uint32(1 << item), 0)
@@ -162,8 +117,9 @@ def _hits_in(source: _Chosen, fetched: tuple[Value, Value], bound: Value) -> uin
 
 
 @routine
-def _rank_at(source: _Chosen, index: Value) -> Value:
-    return make_rank(key_of(element_at(source.line, index), source.line.order), index, source.RANK)
+def _rank_at(source: _Chosen, fetched: tuple[Value, Value], item: int32) -> Value:
+    line, (first, words) = source.line, fetched
+    return make_rank(key_of(element_in(words, line.x.type, item), line.order), first + like(first, item), source.RANK)
 
 
 _READER = Reader(_fetch, _blank, _ranks_in, _hits_in, _rank_at)
@@ -174,26 +130,26 @@ def _level_or_row(row_line: Line, levels: Levels, level: int32) -> tuple[Value, 
     """The length of a level and the walk along it; the row's own for level -1."""
     PER_VECTOR = per_vector(row_line)
     fan_shift = levels.shift + PER_VECTOR.bit_length() - 1
-    length = like(row_line.n, ((levels.chunks - 1 >> maximum(level, 0) * fan_shift) | PER_VECTOR - 1) + 1)
+    length = like(row_line.n, ((levels.pitch - 1 >> maximum(level, 0) * fan_shift) | PER_VECTOR - 1) + 1)
     walk = (int64(length), 1, *(1,) * (len(row_line.along) - 2))
     along = tuple(select(level < 0, *pair) for pair in zip(row_line.along, walk, strict=True))
     return select(level < 0, row_line.n, length), along
 
 
 @kernel
-def top_by_group(rows: Rows, winners: Winners, k: int32, levels: Levels, ITEMS: Const) -> None:
+def top_by_group(rows: Rows, winners: Winners, k: int32, levels: Levels, ITEMS: Const, LIST: Const) -> None:
     """One group for each row. The best k elements lie in the best k chunks, so only those are read again.
 
     It goes down the levels of peaks, each time keeping about k chunks and the lowest peak among them as a floor.
+    It has room for the numbers of LIST chunks.
     """
     GROUP, row = group_size(), group_id()
-    LIST = ITEMS * GROUP // 2
     sorter, chunks, row_line = make_sorter(rows.RANK, ITEMS), local_array(int32, LIST), line_of(rows, row)
     floor, listed, level = rows.RANK(0), int32(0), levels.count - 1
     while level >= -1:
         x, head = row_line.x, row_line.head
         if level >= 0:
-            x, head = advanced(levels.peaks, (int64(level) * rows.count + row) * levels.pitch), like(head, 0)
+            x, head = advanced(levels.peaks, (int64(level) * rows.count + row) * int64(levels.pitch)), like(head, 0)
         n, along = _level_or_row(row_line, levels, level)
         line = Line(x, along, n, head, rows.order, rows.CONTIGUOUS, rows.WHOLE)
         source = _Chosen(line, chunks, level < levels.count - 1, levels.shift, rows.RANK)
