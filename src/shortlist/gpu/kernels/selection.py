@@ -32,6 +32,7 @@ from .topk import top_by_group, top_in_registers
 _GROUP = 256
 _ITEMS_PER_UNIT = 1024  # Work-items that keep a multiprocessor's memory pipeline full.
 _MAX_INSERTED = 16
+_FEW_STEPS = 8  # A work-item can have so many loads in flight.
 _TILE_BYTES = 16 << 10
 _LEVEL_COST = 40_000  # A further level of peaks costs a group as much as reading this many elements.
 _LAUNCH_COST = 40_000  # Likewise for the launch that finds the first level.
@@ -71,7 +72,13 @@ def tiny_rows(problem: Selection, device: Device, rows_each: int = 0) -> Schedul
     constants = _register_count(problem.k), loads, row_bytes % 8 == 0
     arguments = rows_of(problem), problem.winners, problem.k, tile_rows, *constants
     launch = Launch(insert_from_tile, arguments, ceil_div(problem.row_count, tile_rows), group)
-    drawback = "too few rows to give each a single work-item" if problem.n > 32 and problem.row_count < 4096 else ""
+    drawback = ""
+    if row_bytes <= WIDEST_LOAD and problem.n <= _FEW_STEPS:
+        drawback = "rows this short are read well enough in place"
+    elif problem.n * problem.k > 16 + problem.row_count // (2 * device.units):
+        drawback = "too few rows to give each a single work-item"
+    elif problem.k == 1 and row_bytes >= 128 and rows_of(problem).WHOLE:
+        drawback = "a team reads whole vectors with less work"
     return Schedule([launch], drawback=drawback)
 
 
@@ -105,19 +112,21 @@ def columns(
     arguments = rows, problem.winners, k, teams, pieces, partial, _register_count(k), width, spacing, loads
     launch = Launch(insert_down_columns, arguments, ceil_div(teams * pieces, group), group)
     is_busy = teams * pieces >= min(problem.row_count * n // 64, 4096)
-    is_suited = n <= 8 or (problem.rows_interleave and is_busy)
+    is_large = problem.row_count * n >= 4096 * device.units  # In a smaller job, scattered loads cost little.
+    is_suited = (n <= _FEW_STEPS and (k <= 2 or is_large)) or (problem.rows_interleave and is_busy and is_large)
     drawback = "" if is_suited else "its loads would be scattered, or too few at once"
     return Schedule([launch, *_merge_launch(problem, device, rows, partial, pieces)], scratch.bytes, drawback=drawback)
 
 
-@register(BestIndex, "gpu", team=(4, 32, 256), items_per_unit=(1024, 2048, 4096))
+@register(BestIndex, "gpu", team=(4, 8, 32, 256), items_per_unit=(1024, 2048, 4096))
 def team_per_row(problem: BestIndex, device: Device, team: int = 0, items_per_unit: int = 0) -> Schedule:
     """argmax of any rows. The longer they are, the larger the team; a few long ones are cut into pieces."""
     vectors, group, scratch = vectors_per_row(problem), _group(device), Scratch()
     # A big array streams best with the device full; a smaller one gains from fewer pieces.
     items_per_unit = items_per_unit or (2048 if problem.row_count * vectors > 2**23 else 1024)
     is_crowded = problem.row_count * 32 >= device.units * _ITEMS_PER_UNIT
-    team = min(group, team or (4 if vectors <= 32 else 32 if vectors <= (1024 if is_crowded else 128) else group))
+    longest = {4: 32, 8: 128, 32: 1024} if is_crowded else {4: 32, 32: 128}
+    team = min(group, team or next((size for size, most in longest.items() if vectors <= most), group))
     # A job too small to fill the device is done soonest with the least work for each work-item.
     loads = 1 if problem.row_count * vectors <= 2 * device.units * _GROUP and not team < vectors <= 16 * team else 4
     batches = ceil_div(vectors, loads * team)
@@ -130,7 +139,7 @@ def team_per_row(problem: BestIndex, device: Device, team: int = 0, items_per_un
     return Schedule([launch, *_merge_launch(problem, device, rows, partial, pieces)], scratch.bytes)
 
 
-@register(BestK, "gpu", team=(8, 16, 32, 64, 128, 256))
+@register(BestK, "gpu", team=(8, 32, 128, 256))
 def registers(problem: BestK, device: Device, team: int = 0) -> Schedule | Refusal:
     """A small k of rows so short that a team can hold one in its registers."""
     vectors, group, k = vectors_per_row(problem), _group(device), problem.k
@@ -140,13 +149,14 @@ def registers(problem: BestK, device: Device, team: int = 0) -> Schedule | Refus
     if not team and k <= 8 and vectors <= (4 * most if is_crowded else 16):
         team = 8
     elif not team:
-        team = 32 if vectors <= 32 * (most if is_crowded else 2) else group
+        each = most if is_crowded else 2
+        team = 32 if vectors <= 32 * each else 128 if vectors <= 128 * each else group
     team = min(team, group)
     if vectors > team * most or k > min(team, 32):
         return Refusal(f"it takes rows of up to {team * most * WIDEST_LOAD} bytes, and k up to {min(team, 32)}")
     arguments = rows, problem.winners, k, team, power_of_two_from(ceil_div(vectors, team))
     launch = Launch(top_in_registers, arguments, ceil_div(problem.row_count * team, group), group)
-    is_slow = team > 32 and k * max(vectors, 2 * team) > 24 * team
+    is_slow = team > 32 and k * max(vectors, 2 * team) > (24 if problem.n > 1024 else 16) * team
     return Schedule([launch], drawback="k rounds across a whole group take longer than a sort" if is_slow else "")
 
 

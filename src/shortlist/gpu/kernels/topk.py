@@ -12,6 +12,7 @@ from ...language import (
     kernel,
     like,
     maximum,
+    minimum,
     routine,
     rule,
     select,
@@ -38,6 +39,9 @@ from .ranks import (
 )
 from .teams import team_max
 
+_PILE = 4
+_PILE_NETWORK = (0, 1), (2, 3), (0, 2), (1, 3), (1, 2)
+
 
 @routine
 def _ranks_of_vector(line: Line, first: Value, words: Values, RANK: Value) -> Values:
@@ -51,12 +55,30 @@ def _ranks_of_vector(line: Line, first: Value, words: Values, RANK: Value) -> Va
 
 
 @rule
-def _best_below(ranks: Values, ceiling: Value) -> Value:
-    """The highest rank below `ceiling`, or zero."""
-    if ceiling.type is uint32:
-        # Subtraction wraps what is below the ceiling above all the rest, which saves a comparison for each.
-        return select(ceiling != 0, highest(tuple(rank - ceiling for rank in (*ranks, uint32(0)))) + ceiling, 0)
-    return highest(tuple(select(rank < ceiling, rank, 0) for rank in ranks))
+def _piles(ranks: Values) -> Values:
+    """Wide ranks are costly to compare, so they are sorted in small piles, of which only the tops compete."""
+    if ranks[0].type is uint32:
+        return (ranks,)
+    piles = [list(ranks[first : first + _PILE]) for first in range(0, len(ranks), _PILE)]
+    for pile in piles:
+        for upper, lower in _PILE_NETWORK:
+            if lower < len(pile):
+                pile[upper], pile[lower] = maximum(pile[upper], pile[lower]), minimum(pile[lower], pile[upper])
+    return tuple(map(tuple, piles))
+
+
+@rule
+def _without(piles: Values, winner: Value) -> tuple[Values, Value]:
+    """The piles once the team's `winner` is taken, and the highest rank left in them, or zero."""
+    if winner.type is uint32:
+        # Subtraction wraps what is below the winner above all the rest, which saves a comparison for each.
+        below = highest(tuple(rank - winner for rank in (*piles[0], uint32(0)))) + winner
+        return piles, select(winner != 0, below, 0)
+    left = []
+    for pile in piles:
+        is_taken = pile[0] == winner
+        left.append(tuple(select(is_taken, *pair) for pair in zip((*pile[1:], winner.type(0)), pile, strict=True)))
+    return tuple(left), highest(tuple(pile[0] for pile in left))
 
 
 @kernel
@@ -67,11 +89,11 @@ def top_in_registers(rows: Rows, winners: Winners, k: int32, TEAM: Const, VECTOR
     firsts = [first_index(line, member + load * TEAM) for load in unrolled(VECTORS)]
     loaded = [load_vector(line, first) for first in firsts]
     ranks = joined([_ranks_of_vector(line, firsts[load], loaded[load], rows.RANK) for load in unrolled(VECTORS)])
-    best, mine = highest(ranks), rows.RANK(0)
+    piles, best, mine = _piles(ranks), highest(ranks), rows.RANK(0)
     for slot in range(k):
         winner = team_max(best, TEAM)
         mine = select(slot == member, winner, mine)
-        best = _best_below(ranks, winner)
+        piles, best = _without(piles, winner)
     if row < rows.count and member < k:
         store_winner(rows, winners, row, int64(member), mine)
 
