@@ -98,7 +98,11 @@ TOPK_FAMILIES = {
     **shared_families(5),
     "sizes_of_k": sweep([300], [1, 2, 3, 4, *around(8, 16, 32, 64, 128, 256)]),
     "k_near_n": [Case(ALL, n, k) for n in (2, 33, 257, 1025, 5000) for k in (n // 2, n - 1, n)],
-    "large_k": [*(Case(4, 9001, k) for k in (100, *around(1024), 2049, 4097)), Case(2, 40_000, 1000)],
+    "large_k": [
+        *(Case(4, 9001, k) for k in (100, *around(1024), 2049, 4097)),
+        Case(2, 40_000, 1000),
+        Case(3, 40_001, 2100, padded),
+    ],
 }
 # These take longer, so they run in one dtype of each item size.
 ARGMAX_EXHAUSTIVE = [*sweep(EVERY_SHORT_LENGTH, [1]), Case(1, 600_001)]
@@ -115,6 +119,7 @@ INDEX_WIDTHS = [Case(2, n, 3, by_columns) for n in (256, 257, 65_536, 65_537)]
 FILLING_A_GPU = [
     Case(8192, 300, 2, by_columns),
     Case(100_000, 21, 3, by_columns),
+    Case(100_001, 21, 3, by_columns),
     Case(100_000, 21, 3),
     Case(4500, 1000, 5),
     Case(600, 3000, 200),

@@ -73,6 +73,21 @@ def test_overlaps_within_rounding_of_the_threshold_are_decided_by_the_exact_iou(
         check_nms(device, np.float32(boxes * scale), np.float32(-rank), threshold, classes=classes)
 
 
+@pytest.mark.parametrize("scale", [1, 1e-21, 1e18])
+@pytest.mark.parametrize("threshold", [0.0005, 0.3, 0.999])
+def test_a_kept_strip_along_an_edge_is_found_among_many_kept_boxes(device, threshold, scale):
+    """The least part of a box that can suppress it, where so many are kept that a GPU first rules most out."""
+    rng = np.random.default_rng(0)
+    low = np.column_stack([np.zeros(300), 10 * np.arange(300)])
+    whole = np.hstack([low, low + rng.uniform(3, 9, (300, 2))])
+    strips = whole * [1, 1, threshold, 1]
+    strips[:, 2] *= 1 + rng.integers(-2, 3, 300) * 1e-7
+    for columns in [0, 1, 2, 3], [1, 0, 3, 2]:
+        boxes = np.float32(np.vstack([strips, whole])[:, columns] * scale)
+        for mirrored in boxes, -boxes[:, [2, 3, 0, 1]]:
+            check_nms(device, mirrored, np.float32(-np.arange(600)), threshold)
+
+
 def test_a_box_that_is_inverted_one_way_and_endless_the_other_is_kept(device):
     boxes, scores = proposals(600, "scattered", "falling")
     boxes[-2:] = [[900, -1e30, 0, 1e30], [-1e30, 900, 1e30, 0]]

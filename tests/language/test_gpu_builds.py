@@ -10,6 +10,7 @@ from small_kernels import run_kernel
 
 import shortlist as sl
 from shortlist.gpu import cuda, kernels, opencl
+from shortlist.gpu.delay import delay
 from shortlist.gpu.lowering import lower_launch
 from shortlist.gpu.primitives import barrier, local_array, local_id
 from shortlist.language import Const, Pointer, int8, int64, kernel
@@ -21,7 +22,7 @@ DEVICES = {
     "cuda": sl.Device("cuda:0", "large", 132, 48 << 10, 1024),
     "opencl": sl.Device("opencl:0", "small", 20, 32 << 10, 256),
 }
-BOXES = np.empty((8, 30_000, 4), np.float32)
+BOXES = np.zeros((8, 30_000, 4), np.float32)
 
 
 @pytest.fixture(autouse=True)
@@ -74,6 +75,12 @@ def test_kernels_compile_under_nvrtc(name, architecture):
     for launch in choice_for(name).schedule.launches:
         assert_within_limits(launch, "cuda")
         assert cuda.compile_source(cuda.source(launch), architecture).startswith(b"\x7fELF")
+
+
+def test_the_tuners_delay_compiles_under_nvrtc():
+    pytest.importorskip("cuda.core")
+    (launch,) = delay().launches
+    assert cuda.compile_source(cuda.source(launch), "sm_75").startswith(b"\x7fELF")
 
 
 def demanding_calls():

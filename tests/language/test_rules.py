@@ -98,6 +98,7 @@ def box_rules(*values):
         "iou": boxes.iou(a, b),
         "intersects": boxes.intersects(a, b),
         "may_exceed": boxes.may_exceed(a, b, boxes.area(a) + boxes.area(b), boxes.share_for(threshold)),
+        "touches_core": boxes.touches(boxes.core_of(a, threshold), b),
         "adapted": boxes.adapted(threshold, float32(0.9)),
         "to_image": boxes.to_image_coordinate(a.x1, float32(0.5), float32(0.3), float32(4)),
     }
@@ -226,9 +227,11 @@ def test_iou_is_the_plain_formula_in_float32():
 def test_the_cheap_overlap_tests_reject_only_what_iou_rejects():
     columns, results = as_scalars("boxes")
     overlap, threshold = results["iou"], columns[8]
-    missed = ((overlap > threshold) & ~results["may_exceed"]) | ((overlap > 0) & ~results["intersects"])
+    is_near = results["may_exceed"] & results["touches_core"]
+    missed = ((overlap > threshold) & ~is_near) | ((overlap > 0) & ~results["intersects"])
     assert not missed.any(), (missed.sum(), np.stack(columns, axis=1)[missed][:5])
     assert not (results["may_exceed"] & (overlap < 0.99 * threshold))[: ROWS // 2].any()
+    assert (results["intersects"] & ~results["touches_core"]).any()
 
 
 @pytest.mark.parametrize("form", FORMS)
