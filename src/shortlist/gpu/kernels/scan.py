@@ -144,18 +144,21 @@ def _logit(scores: Field, row: Pointer, label: int32) -> Value:
 def _two_highest(scoring: Scoring, row: Pointer, first: int32, SLICES: int) -> tuple[float32, int32, float32]:
     """The highest foreground logit of a slice of the classes, its label, and the second highest."""
     peak, peak_label, second = float32(float("-inf")), first, float32(float("-inf"))
-    classes, start = int32(scoring.classes), first
+    classes, start, stride = int32(scoring.classes), first, scoring.scores.class_stride
+    source = advanced(row, int64(first) * stride)  # Stepping a pointer takes a fifth of the work of indexing the row.
     while start < classes:
         logits = [float32(float("-inf")) for _ in unrolled(_LOADS if SLICES > 1 else 2)]
+        left, background, peak_step = classes - start, int32(scoring.background) - start, peak_label - start
         for load in unrolled(len(logits)):
-            if (start + load * SLICES < classes) & (start + load * SLICES != int32(scoring.background)):
-                logits[load] = _logit(scoring.scores, row, start + load * SLICES)
+            if (load * SLICES < left) & (load * SLICES != background):
+                logits[load] = value_in(scoring.scores, source[0])
+            source = advanced(source, SLICES * stride)
         for load in unrolled(len(logits)):
             logit = logits[load]
             second = maximum(select(logit > peak, peak, logit), second)
-            peak_label = select(logit > peak, start + load * SLICES, peak_label)
+            peak_step = select(logit > peak, load * SLICES, peak_step)
             peak = higher_logit(logit, peak, scoring.ACTIVATION)
-        start += len(logits) * SLICES
+        peak_label, start = start + peak_step, start + len(logits) * SLICES
     return peak, peak_label, second
 
 
