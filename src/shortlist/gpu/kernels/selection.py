@@ -56,8 +56,8 @@ def _merge_launch(problem: Selection, device: Device, rows: Rows, partial: Ref, 
     return [Launch(merge_pieces, arguments, ceil_div(problem.row_count * team, group), group)]
 
 
-@register(BestIndex, "gpu", rows_each=(1, 2, 4, 8))
-@register(BestK, "gpu", rows_each=(1, 2, 4, 8))
+@register(BestIndex, "gpu", rows_each=(1, 2, 4))
+@register(BestK, "gpu", rows_each=(1, 2, 4))
 def tiny_rows(problem: Selection, device: Device, rows_each: int = 0) -> Schedule | Refusal:
     """A work-item for each row, fed through local memory so that reads stay coalesced."""
     group, row_bytes = _group(device, 128), problem.n * problem.dtype.itemsize
@@ -95,8 +95,8 @@ def _columns_per_item(problem: Selection, device: Device, registers: int, most: 
     return (spaced, SUBGROUP) if spaced > 1 and problem.columns >= 2 * spaced * SUBGROUP else (1, 1)
 
 
-@register(BestIndex, "gpu", items_per_unit=(512, 1024), loads=(4, 8), width=(1, 2, 4, 8))
-@register(BestK, "gpu", items_per_unit=(512, 1024), loads=(4, 8), width=(1, 2, 4, 8))
+@register(BestIndex, "gpu", loads=(4, 8), width=(2, 8))
+@register(BestK, "gpu", loads=(4, 8), width=(2, 8))
 def columns(
     problem: Selection, device: Device, items_per_unit: int = 512, loads: int = 8, width: int = 8
 ) -> Schedule | Refusal:
@@ -118,7 +118,7 @@ def columns(
     return Schedule([launch, *_merge_launch(problem, device, rows, partial, pieces)], scratch.bytes, drawback=drawback)
 
 
-@register(BestIndex, "gpu", team=(4, 8, 32, 256), items_per_unit=(1024, 2048, 4096))
+@register(BestIndex, "gpu", team=(4, 8, 32, 256), items_per_unit=(1024, 2048))
 def team_per_row(problem: BestIndex, device: Device, team: int = 0, items_per_unit: int = 0) -> Schedule:
     """argmax of any rows. The longer they are, the larger the team; a few long ones are cut into pieces."""
     vectors, group, scratch = vectors_per_row(problem), _group(device), Scratch()
@@ -172,11 +172,11 @@ def _collector_shape(problem: BestK, device: Device, rows: Rows, group: int) -> 
     return group, items, min(3 * group * items // 4, spare // 4)
 
 
-def _chunk_levels(problem: BestK, device: Device, vectors: int, count: int) -> tuple[float, int, int]:
+def _chunk_levels(problem: BestK, device: Device, vectors: int) -> tuple[float, int, int]:
     """The cost, in elements that one group reads, the number of levels and the chunk shift that make it least."""
     per_vector = WIDEST_LOAD // problem.dtype.itemsize
     options = []
-    for levels in (count,) if count else (1, 2, 3):
+    for levels in (1, 2, 3):
         for shift in range(1, largest_shift(device) + 1):
             fan = per_vector << shift
             top = (vectors >> shift) / fan ** (levels - 1)
@@ -186,18 +186,14 @@ def _chunk_levels(problem: BestK, device: Device, vectors: int, count: int) -> t
     return min(options)
 
 
-@register(BestK, "gpu", group=(128, 256, 512, 1024), shift_by=(-1, 0, 1), count=(0, 1, 2, 3))
-def chunk_peaks(
-    problem: BestK, device: Device, group: int = 0, shift_by: int = 0, count: int = 0
-) -> Schedule | Refusal:
+@register(BestK, "gpu", group=(128, 256, 512, 1024), shift_by=(-1, 0, 1))
+def chunk_peaks(problem: BestK, device: Device, group: int = 0, shift_by: int = 0) -> Schedule | Refusal:
     """Long rows: a launch for each level of peaks, then a group for each row reads the best chunks again."""
     rows, vectors, k = rows_of(problem, narrow=False), vectors_per_row(problem), problem.k
-    if count and (group != 1024 or k < 200):
-        return Refusal("")
     group, items, room = _collector_shape(problem, device, rows, group)
     if 2 * k > group * items:
         return Refusal(f"local memory has room for k up to {group * items // 2}, not {k}")
-    cost, count, shift = _chunk_levels(problem, device, vectors, count)
+    cost, count, shift = _chunk_levels(problem, device, vectors)
     shift, scratch = min(max(shift + shift_by, 1), largest_shift(device)), Scratch()
     pitch = peak_count(rows, vectors, shift)
     peaks = scratch.take(problem.x.element, count * problem.row_count * pitch)
@@ -212,7 +208,7 @@ def chunk_peaks(
     return Schedule(launches, scratch.bytes, drawback=drawback)
 
 
-@register(BestK, "gpu", group=(64, 128, 256, 512, 1024))
+@register(BestK, "gpu", group=(128, 256, 512, 1024))
 def group_per_row(problem: BestK, device: Device, group: int = 0) -> Schedule | Refusal:
     """Rows of middling length: one group reads all of a row, in a single launch."""
     rows, k = rows_of(problem, narrow=False), problem.k
