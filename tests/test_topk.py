@@ -46,6 +46,18 @@ def test_values_crowded_into_one_radix_bucket(device):
     assert device.run(sl.topk, x, 2048, largest=False).indices.tolist() == list(range(2048))
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("crowds", [1, 5, 3000])
+def test_whole_rows_are_sorted_where_only_the_last_bits_differ(device, dtype, crowds):
+    skip_if_slow_to_compile(device, dtype, kept=("int32",))
+    rng, limits = np.random.default_rng(crowds), np.iinfo(dtype)
+    for n in (24, 25, 48, 49, 64, 65, 97, 130, 1000, 2049, 3072, 3073):
+        centres = rng.integers(limits.min, limits.max - 9, crowds, dtype)
+        x = rng.choice(centres, n) + rng.integers(9, size=n, dtype=dtype)
+        x[:2] = limits.min, limits.max
+        check(device, sl.topk, x, n)
+
+
 def test_k_has_no_hidden_cap(device):
     x = np.arange(10_000, dtype=np.float32)
     assert device.run(sl.topk, x, 5000).indices.tolist() == list(range(9999, 4999, -1))

@@ -28,8 +28,8 @@ def take_batch(items: Ranked, count: int64, wanted: int64) -> tuple[Ranked, int6
         bar = bar_for(items.keys, count, wanted, wanted >> 1)
         size = _count_from(items.keys, count, bar)
     room = (size + SLACK) & -LANES
-    memory = reallocate(0, HISTOGRAM_BYTES + (2 if size < count else 1) * room * (4 + bytes_of(items.keys)))
-    indices = pointer_to(memory + HISTOGRAM_BYTES, int32)
+    memory = reallocate(0, 64 + HISTOGRAM_BYTES + (2 if size < count else 1) * room * (4 + bytes_of(items.keys)))
+    indices = pointer_to(memory + HISTOGRAM_BYTES + 63 & -64, int32)
     spare = batch = Ranked(pointer_like(advanced(indices, room), items.keys), indices)
     if memory == 0:
         return batch, 0, memory

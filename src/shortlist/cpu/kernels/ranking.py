@@ -5,13 +5,28 @@ Every array of keys must have a vector's worth of readable room after its last e
 
 from typing import NamedTuple
 
-from ...language import Pointer, Value, inlined, int32, int64, like, maximum, minimum, routine, rule, select, uint64
+from ...language import (
+    Pointer,
+    Value,
+    inlined,
+    int32,
+    int64,
+    integer_type,
+    like,
+    maximum,
+    minimum,
+    routine,
+    rule,
+    select,
+    uint64,
+)
 from ..vectors import (
     advanced,
     bits_of,
     bytes_of,
     count_bits,
     distance,
+    first_bit,
     first_lanes,
     lane,
     lane_max,
@@ -27,8 +42,12 @@ from ..vectors import (
     store,
     store_chosen,
 )
+from .network import sort_words
+from .strided import LANES
 
-_MOST_TO_COUNT = 96  # Up to here, comparing all pairs beats passes with a fixed cost. Counts must fit an int8.
+_MOST_TO_COUNT = 96  # Comparing all pairs is quickest for up to three vectors, but counts must fit an int8.
+_MOST_FOR_NETWORK = 3072  # Longer lists leave too few bits of a word for the key.
+_LAST_WORD = int32.max
 HISTOGRAM_BYTES = 4 * 256
 
 
@@ -190,11 +209,15 @@ def _sort_by_digit(items: Ranked, count: int64, high: Value, shift: int64, into:
 @routine
 def _finish_by_insertion(items: Ranked, count: int64) -> bool:
     """False if the list is so far from sorted that this would take long."""
-    keys, indices, moves = items.keys, items.indices, 2 * count
-    for at in range(1, count):
-        key, place = keys[at], at
-        if key > keys[at - 1]:
-            index = indices[at]
+    keys, indices, moves, at = items.keys, items.indices, 2 * count, int64(1)
+    while at < count:
+        rises = bits_of(load(keys, at) > load(keys, at - 1)) & low_bits(count - at)
+        if rises == 0:
+            at += lanes_of(keys)
+            continue
+        at += first_bit(rises)
+        while at < count and keys[at] > keys[at - 1]:
+            key, index, place = keys[at], indices[at], at
             while place > 0 and key > keys[place - 1]:
                 keys[place], indices[place] = keys[place - 1], indices[place - 1]
                 place -= 1
@@ -202,22 +225,46 @@ def _finish_by_insertion(items: Ranked, count: int64) -> bool:
             moves -= at - place
             if moves < 0:
                 return False
+            at += 1
     return True
 
 
-@routine
-def sort_best_first(items: Ranked, count: int64, spare: Ranked, histogram: Pointer) -> Ranked:
-    """Returns whichever of `items` and `spare` ends up sorted.
+@rule
+def _word_for(keys: Value, high: Value, skipped: int64, place_bits: int64, first: int64) -> Value:
+    unsigned = integer_type(keys.type.bytes, signed=False)
+    top = int32(unsigned(high - keys) >> unsigned(skipped))
+    return top << int32(place_bits) | lane_numbers(top) + int32(first)
 
-    Long lists take a radix sort, a byte at a time. Its top bytes alone usually leave little for insertion to finish.
+
+@routine
+def _sort_by_network(items: Ranked, count: int64, high: Value, bits: int64, into: Ranked) -> bool:
+    """Sorts words that hold the top of a key above its place. Returns whether whole keys fitted."""
+    words, place_bits = into.indices, last_bit(count - 1) + 1
+    skipped = max(0, bits + place_bits - 31)
+    for at in range(0, count, LANES):
+        word = _word_for(load(items.keys, at, LANES), high, skipped, place_bits, at)
+        store(words, at, select(first_lanes(word, count - at), word, _LAST_WORD))
+    sort_words(words, count)
+    for at in range(count):
+        place = int64(words[at]) & (1 << place_bits) - 1
+        into.keys[at], into.indices[at] = items.keys[place], items.indices[place]
+    return skipped == 0
+
+
+@routine
+def _sort_top_bits_first(items: Ranked, count: int64, spare: Ranked, histogram: Pointer) -> Ranked:
+    """The top bits go by a network or, in a long list, by radix, and usually leave little for insertion to finish.
+
+    If they leave much, the radix sort goes through all the bits, a byte at a time.
     """
-    if count <= _MOST_TO_COUNT:
-        _sort_by_counting(items, count, spare)
-        return spare
     low, high = key_range(items.keys, count)
     bits = last_bit(int64(distance(low, high))) + 1
     # A float's exponent takes up bits that tell few keys apart, the more so in 64 bits.
     skipped = max(0, bits - (last_bit(count) + (16 if bytes_of(items.keys) == 8 else 13) & -8))
+    if count <= _MOST_FOR_NETWORK and bits > 8:
+        if _sort_by_network(items, count, high, bits, spare) or _finish_by_insertion(spare, count):
+            return spare
+        skipped = 0
     while True:
         for shift in range(skipped, bits, 8):
             if _sort_by_digit(items, count, high, shift, spare, histogram):
@@ -225,3 +272,12 @@ def sort_best_first(items: Ranked, count: int64, spare: Ranked, histogram: Point
         if skipped == 0 or _finish_by_insertion(items, count):
             return items
         skipped = 0
+
+
+@inlined
+def sort_best_first(items: Ranked, count: int64, spare: Ranked, histogram: Pointer) -> Ranked:
+    """Returns whichever of `items` and `spare` ends up sorted."""
+    if count > min(3 * lanes_of(items.keys), _MOST_TO_COUNT):
+        return _sort_top_bits_first(items, count, spare, histogram)
+    _sort_by_counting(items, count, spare)
+    return spare
