@@ -46,6 +46,15 @@ def test_each_arrangement_of_boxes_is_suppressed_exactly(device, scene, threshol
 
 
 @pytest.mark.parametrize("scene", SCENES)
+def test_short_lists_of_each_arrangement_are_suppressed_exactly(device, scene):
+    for count, threshold in itertools.product((17, 384, 385), (0, 0.25, 0.5, 1)):
+        check_nms(device, *proposals(count, scene), threshold)
+        check_nms(
+            device, *proposals(count, scene, "few_values"), threshold, classes=labels(count, 3), max_detections=90
+        )
+
+
+@pytest.mark.parametrize("scene", SCENES)
 def test_boxes_suppress_only_within_their_class(device, scene):
     for classes in (2, 90):
         check_nms(device, *proposals(1500, scene, "few_values"), 0.3, classes=labels(1500, classes))

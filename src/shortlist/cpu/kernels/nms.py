@@ -9,20 +9,22 @@ from ...language import Pointer, int32, int64, kernel, like, routine
 from ...ops.nms import COUNT, Suppression
 from ...planning.devices import Device
 from ...planning.registry import register
-from ...planning.schedule import OUT_OF_MEMORY, REPORT, Launch, Refusal, Schedule, Scratch, power_of_two_from
+from ...planning.schedule import OUT_OF_MEMORY, REPORT, Launch, Refusal, Schedule, Scratch, ceil_div, power_of_two_from
 from ...routines.detection import Proposals, read_proposal, thresholds_of
+from ...rules.boxes import still_adapting
 from ...rules.order import order_key
 from ..system import address_of, free
 from ..vectors import advanced, bits_of, lane_numbers, load, low_bits, pointer_like, spread
 from .batches import SLACK, take_batch
 from .proposals import read_proposals
 from .ranking import Ranked, append_chosen, keep_best
-from .sieve import MOST_SIEVES, STAGING_BYTES, sieve
+from .sieve import MOST_SIEVES, SHORT_LIST, STAGING_BYTES, settle_short_list, sieve
 from .strided import LANES, load_strided
 from .suppression import ROUND, Kept, admit, begin_round, class_hash, kept_count, make_kept, put_forward
 
 _FIRST_BATCH = 48
-_PART_SIZE, _MOST_PARTS = 512, 128
+_PART_SIZE, _MOST_PARTS = 64, 128
+_TASK_SIZE = 1024
 
 
 class Listing(NamedTuple):
@@ -94,6 +96,8 @@ def _suppress(
     if count == 0:
         return 0
     threshold, eta = thresholds_of(proposals)
+    if count <= SHORT_LIST and not still_adapting(threshold, eta):
+        return settle_short_list(proposals, threshold, items, count, max_kept, out, staging)
     kept = make_kept(min(count, max_kept), threshold, eta, read_proposal(proposals, int64(items.indices[0]))[1])
     if address_of(kept.state) == 0:
         return OUT_OF_MEMORY
@@ -142,10 +146,13 @@ def split_by_class(task: int64, workspace: Pointer, proposals: Proposals, listin
 
 
 @kernel
-def suppress_part(part: int64, workspace: Pointer, proposals: Proposals, max_kept: int64, parts: Parts) -> None:
-    start = parts.starts[part]
-    items, out = Ranked(advanced(parts.keys, start), advanced(parts.indices, start)), advanced(parts.kept, start)
-    parts.sizes[part] = _suppress(proposals, items, parts.sizes[part], max_kept, out, workspace)
+def suppress_parts(
+    task: int64, workspace: Pointer, proposals: Proposals, max_kept: int64, parts: Parts, tasks: int64
+) -> None:
+    for part in range(task, parts.count, tasks):
+        start = parts.starts[part]
+        items, out = Ranked(advanced(parts.keys, start), advanced(parts.indices, start)), advanced(parts.kept, start)
+        parts.sizes[part] = _suppress(proposals, items, parts.sizes[part], max_kept, out, workspace)
 
 
 @kernel
@@ -185,13 +192,14 @@ def by_class(problem: Suppression, device: Device) -> Schedule | Refusal:
     room = problem.capacity + count * SLACK
     lists = (scratch.take(element, room) for element in (problem.score_dtype.bits, int32, int32))
     parts = Parts(count, scratch.take(int64, count), scratch.take(int64, count), *lists)
+    tasks = min(count, ceil_div(problem.max_candidates, _TASK_SIZE))
     launches = [
         Launch(split_by_class, (proposals, listing, parts), 1, workspace_bytes=STAGING_BYTES),
-        Launch(suppress_part, (proposals, problem.max_kept, parts), count, workspace_bytes=STAGING_BYTES),
+        Launch(suppress_parts, (proposals, problem.max_kept, parts, tasks), tasks, workspace_bytes=STAGING_BYTES),
         Launch(merge_parts, (proposals, listing, parts, problem.kept, REPORT), 1, workspace_bytes=STAGING_BYTES),
     ]
     drawback = ""
-    if count < 8:
+    if problem.max_candidates < 2 * _TASK_SIZE:
         drawback = "the list is too short to repay splitting and merging it"
     elif 8 * problem.max_kept < problem.max_candidates:
         drawback = "the output is likely to be full early in the list"
