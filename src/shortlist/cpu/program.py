@@ -15,7 +15,7 @@ from .interpreter import (
     words_in,
 )
 from .pool import STEP_WORDS, run_steps, usable_threads
-from .system import address_of, free, pointer_to, reallocate
+from .system import address_of, allocate, free, pointer_to
 from .vectors import advanced
 
 # The header ends with the addresses of three objects. The steps follow it; then each argument, as (source, the
@@ -41,7 +41,7 @@ def run_program(table: int64, call: Pointer) -> int64:
     program, objects = words_in(table), pointer_to(address_of(call))
     pool, scratch_bytes, workspace_bytes = pointer_to(program[POOL]), program[SCRATCH_BYTES], program[WORKSPACE_BYTES]
     threads = usable_threads(pool, program[THREADS])
-    block = reallocate(0, 64 + scratch_bytes + threads * workspace_bytes + 8 * program[ARGUMENT_COUNT])
+    block = allocate(64 + scratch_bytes + threads * workspace_bytes + 8 * program[ARGUMENT_COUNT])
     report = OUT_OF_MEMORY
     if block != 0:
         scratch = (block + 63) & -64

@@ -1,13 +1,15 @@
 """Memory, atomics and locks for code that runs without the GIL. Python's own portable C functions serve for these."""
 
+import mmap
 import platform
 
 from llvmlite import ir
 
-from ..language import Pointer, Value, int8, int32, int64, rule
+from ..language import Pointer, Value, inlined, int8, int32, int64, rule
 from .emitter import Address, Register, builder, call, llvm_type
 
 _WORD = llvm_type(int64)
+_HUGE_PAGE_BYTES = 2 << 20
 
 
 @rule
@@ -25,6 +27,22 @@ def reallocate(address: Value, size: Value) -> Value:
     """The address of `size` bytes that start with those at `address`, which may be 0. Gives 0 on failure."""
     block = pointer_to(address, int8).value
     return address_of(Address(call("PyMem_RawRealloc", block.type, block, int64(size).value), int8))
+
+
+@rule
+def _ask_for_huge_pages(address: Value, size: Value) -> None:
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        call("madvise", llvm_type(int32), pointer_to(address, int8).value, size.value, int32(mmap.MADV_HUGEPAGE).value)
+
+
+@inlined
+def allocate(size: int64) -> int64:
+    """The address of `size` bytes, or 0. A big block comes fresh from the system, with a fault for each page."""
+    address = reallocate(0, size)
+    if size >= 2 * _HUGE_PAGE_BYTES and address != 0:
+        first = address + _HUGE_PAGE_BYTES - 1 & -_HUGE_PAGE_BYTES
+        _ask_for_huge_pages(first, address + size - first & -_HUGE_PAGE_BYTES)
+    return address
 
 
 @rule

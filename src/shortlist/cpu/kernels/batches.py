@@ -1,7 +1,7 @@
 """Orders a list of candidates a batch at a time, since suppression often needs only the first few."""
 
 from ...language import Pointer, Value, int32, int64, routine
-from ..system import pointer_to, reallocate
+from ..system import allocate, pointer_to
 from ..vectors import advanced, bits_of, bytes_of, count_bits, lanes_of, load, low_bits, lowest, pointer_like
 from .ranking import HISTOGRAM_BYTES, Ranked, append_all, append_chosen, bar_for, sort_best_first
 from .strided import LANES
@@ -28,7 +28,7 @@ def take_batch(items: Ranked, count: int64, wanted: int64) -> tuple[Ranked, int6
         bar = bar_for(items.keys, count, wanted, wanted >> 1)
         size = _count_from(items.keys, count, bar)
     room = (size + SLACK) & -LANES
-    memory = reallocate(0, 64 + HISTOGRAM_BYTES + (2 if size < count else 1) * room * (4 + bytes_of(items.keys)))
+    memory = allocate(64 + HISTOGRAM_BYTES + (2 if size < count else 1) * room * (4 + bytes_of(items.keys)))
     indices = pointer_to(memory + HISTOGRAM_BYTES + 63 & -64, int32)
     spare = batch = Ranked(pointer_like(advanced(indices, room), items.keys), indices)
     if memory == 0:

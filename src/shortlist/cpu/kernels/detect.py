@@ -20,7 +20,7 @@ from ...routines.detection import (
     store_no_detection,
     store_row,
 )
-from ..system import address_of, free, pointer_to, reallocate
+from ..system import address_of, allocate, free, pointer_to
 from ..vectors import advanced
 from .batches import SLACK, take_batch
 from .ranking import Ranked
@@ -46,7 +46,7 @@ def _join_lists(lists: Pointer, parts: int64) -> tuple[Pointer, int64]:
     total = 0
     for part in range(parts):
         total += lists[part * LIST_WORDS + LIST_COUNT]
-    words, count = pointer_to(reallocate(0, 12 * (total + SLACK))), 0
+    words, count = pointer_to(allocate(12 * (total + SLACK))), 0
     for part in range(parts):
         listed, size = pointer_to(lists[part * LIST_WORDS + LIST_ADDRESS]), lists[part * LIST_WORDS + LIST_COUNT]
         for at in range(size if address_of(words) != 0 else 0):

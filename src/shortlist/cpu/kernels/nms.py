@@ -16,7 +16,7 @@ from ...rules.order import order_key
 from ..system import address_of, free
 from ..vectors import advanced, bits_of, lane_numbers, load, low_bits, pointer_like, spread
 from .batches import SLACK, take_batch
-from .proposals import read_proposals
+from .proposals import prefetch_proposals, read_proposals
 from .ranking import Ranked, append_chosen, keep_best
 from .sieve import MOST_SIEVES, SHORT_LIST, STAGING_BYTES, settle_short_list, sieve
 from .strided import LANES, load_strided
@@ -79,6 +79,7 @@ def _admit_batch(
             put_forward(kept, at, boxes, labels)
         begin_round(kept, count)
         for at in range(count):
+            prefetch_proposals(proposals, indices, first + at + ROUND, first + at + ROUND + 1, size)
             if admit(kept, at):
                 out[kept_count(kept) - 1] = indices[first + at]
                 if kept_count(kept) == max_kept:

@@ -3,8 +3,10 @@
 from ...language import Pointer, Value, inlined, int64, minimum, rule, select
 from ...routines.detection import Proposals, read_proposal, real_box
 from ...rules.boxes import Box, to_corners
-from ..vectors import first_lanes, joined, load, spread
+from ..vectors import first_lanes, joined, load, prefetch, spread
 from .strided import LANES
+
+_CACHED_LIST = 2048
 
 
 @rule
@@ -15,6 +17,16 @@ def _read_rows(proposals: Proposals, indices: Pointer, count: int64) -> Box:
     rows = joined([load(field.data, place * field.anchor_stride, 4) for place in places])
     stored = [rows.shuffled([*range(coordinate, 4 * LANES, 4)]) for coordinate in range(4)]
     return to_corners(real_box(field, stored, proposals.REAL), proposals.form)
+
+
+@inlined
+def prefetch_proposals(proposals: Proposals, indices: Pointer, first: int64, stop: int64, count: int64) -> None:
+    """Start to fetch those from `first` to `stop` of the `count` that `indices` list, unless the list is short."""
+    if count > _CACHED_LIST and stop <= count:
+        for at in range(first, stop):
+            prefetch(proposals.boxes.data, indices[at] * proposals.boxes.anchor_stride)
+            if proposals.HAS_CLASSES:
+                prefetch(proposals.classes, indices[at] * proposals.class_stride)
 
 
 @rule

@@ -13,7 +13,7 @@ from ...rules.boxes import Box, area, iou
 from ..vectors import advanced, bits_of, count_bits, first_bit, load, low_bits, pointer_like, spread, store
 from .batches import SLACK
 from .overlap import area_as_rival, doubt_about, raised_excess, share_at
-from .proposals import read_proposals
+from .proposals import prefetch_proposals, read_proposals
 from .ranking import HISTOGRAM_BYTES, Ranked, append_chosen, sort_best_first
 from .strided import LANES
 
@@ -88,6 +88,7 @@ def sieve(
         keys, indices = load(items.keys, first, LANES), load(items.indices, first, LANES)
         staying = low_bits(min(count - first, LANES))
         if credit >= 0:
+            prefetch_proposals(proposals, items.indices, first + 2 * LANES, first + 3 * LANES, count)
             boxes, classes = read_proposals(proposals, advanced(items.indices, first), count - first)
             excess = spread(like(threshold, 0.0), LANES)
             for at in range(size):

@@ -25,7 +25,7 @@ from ...language import (
 )
 from ...routines.addressing import pointer_as
 from ...rules.boxes import Box, adapted, iou, still_adapting
-from ..system import address_of, pointer_to, reallocate
+from ..system import address_of, allocate, pointer_to
 from ..vectors import (
     advanced,
     bits_of,
@@ -84,7 +84,7 @@ def make_kept(capacity: int64, threshold: Value, eta: Value, label: Value) -> Ke
     slots, chain_count = blocks * _LANES + ROUND, _CLASS_CHAINS + cells
     numbers = _FIELDS * slots + ROUND
     size = numbers * bytes_of(threshold) + slots * bytes_of(label) + 4 * (8 * ROUND + 2 * chain_count + blocks)
-    state = pointer_to(reallocate(0, 8 * (_STATE_WORDS + 2) + 64 + size))
+    state = pointer_to(allocate(8 * (_STATE_WORDS + 2) + 64 + size))
     scales = pointer_like(advanced(state, _STATE_WORDS), threshold)
     waiting = pointer_like(pointer_to((address_of(advanced(scales, 2)) + 63) & -64), threshold)
     waiting_labels = pointer_like(advanced(waiting, numbers), label)
