@@ -1,8 +1,8 @@
 """Orders a list of candidates a batch at a time, since suppression often needs only the first few."""
 
-from ...language import Pointer, Value, int32, int64, routine
-from ..system import allocate, pointer_to
-from ..vectors import advanced, bits_of, bytes_of, count_bits, lanes_of, load, low_bits, lowest, pointer_like
+from ...language import Pointer, Value, int32, int64, maximum, routine
+from ..system import allocate, free, pointer_to
+from ..vectors import advanced, bits_of, bytes_of, count_bits, lanes_of, load, low_bits, lowest, pointer_like, store
 from .ranking import HISTOGRAM_BYTES, Ranked, append_all, append_chosen, bar_for, sort_best_first
 from .strided import LANES
 
@@ -18,6 +18,25 @@ def _count_from(keys: Pointer, count: int64, bar: Value) -> int64:
 
 
 @routine
+def _bar_from_peaks(keys: Pointer, count: int64, wanted: int64) -> Value:
+    """A key that at least `wanted` reach, from one read: each of a few peaks stands for a different key."""
+    lanes = lanes_of(keys)
+    size = min(4 * wanted + lanes & -lanes, count)
+    memory = allocate(size * bytes_of(keys)) if count > 4 * size else 0
+    if memory == 0:
+        return bar_for(keys, count, wanted, wanted >> 1)
+    peaks = pointer_like(pointer_to(memory), keys)
+    for at in range(0, size, lanes):
+        peak = load(keys, at)
+        for other in range(at + size, count - lanes + 1, size):
+            peak = maximum(peak, load(keys, other))
+        store(peaks, at, peak)
+    bar = bar_for(peaks, size, wanted, wanted >> 2)
+    free(memory)
+    return bar
+
+
+@routine
 def take_batch(items: Ranked, count: int64, wanted: int64) -> tuple[Ranked, int64, int64]:
     """Take the best `wanted` items, or somewhat more, out of a list. The others stay, in order, at its front.
 
@@ -25,7 +44,7 @@ def take_batch(items: Ranked, count: int64, wanted: int64) -> tuple[Ranked, int6
     """
     bar, size = lowest(items.keys), count
     if count > 2 * wanted:
-        bar = bar_for(items.keys, count, wanted, wanted >> 1)
+        bar = _bar_from_peaks(items.keys, count, wanted)
         size = _count_from(items.keys, count, bar)
     room = (size + SLACK) & -LANES
     memory = allocate(64 + HISTOGRAM_BYTES + (2 if size < count else 1) * room * (4 + bytes_of(items.keys)))
