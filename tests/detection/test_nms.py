@@ -70,6 +70,23 @@ def test_a_long_list_of_many_classes_keeps_one_order_and_its_limits(device, scen
         )
 
 
+@pytest.mark.parametrize("pattern", ["random", "few_values", "falling"])
+@pytest.mark.parametrize("options", [{}, {"eta": 0.999}, {"max_detections": 2500}], ids=str)
+def test_a_long_list_of_many_small_crowds_loses_no_stray_box(device, pattern, options):
+    rng = np.random.default_rng(0)
+    boxes, scores = proposals(9000, "scattered", pattern)
+    copies = boxes[rng.integers(200, size=9000)] + rng.random((9000, 4), np.float32)
+    boxes = np.where(rng.random((9000, 1)) < 0.9, copies, boxes)
+    check_nms(device, boxes, scores, 0.7, **options)
+    check_nms(device, boxes, scores, 0.7, classes=labels(9000, 2), **options)
+
+
+@pytest.mark.parametrize("period", [16, 208, 256])
+def test_high_scores_that_recur_at_a_fixed_distance_keep_their_order(device, period):
+    boxes, scores = proposals(5000)
+    check_nms(device, boxes, scores - np.arange(5000, dtype=np.float32) % period, 0.5, max_detections=700)
+
+
 @pytest.mark.parametrize("scale", [1, 1e-13, 1e-21, 1e14, 1e18])
 @pytest.mark.parametrize("threshold", [0.0005, 0.01, 0.3, 0.5, 0.999])
 def test_overlaps_within_rounding_of_the_threshold_are_decided_by_the_exact_iou(device, threshold, scale):

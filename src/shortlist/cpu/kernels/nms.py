@@ -20,9 +20,10 @@ from .proposals import prefetch_proposals, read_proposals
 from .ranking import Ranked, append_chosen, keep_best
 from .sieve import MOST_SIEVES, SHORT_LIST, STAGING_BYTES, settle_short_list, sieve
 from .strided import LANES, load_strided
-from .suppression import ROUND, Kept, admit, begin_round, class_hash, kept_count, make_kept, put_forward
+from .suppression import ROUND, Kept, begin_round, class_hash, keep, kept_count, make_kept, put_forward, survives
 
 _FIRST_BATCH = 48
+_LONG_LIST, _SAMPLE = 4096, 128
 _PART_SIZE, _MOST_PARTS = 64, 128
 _TASK_SIZE = 1024
 
@@ -69,9 +70,14 @@ def _list_candidates(proposals: Proposals, listing: Listing, staging: Pointer) -
 
 
 @routine
-def _admit_batch(
-    proposals: Proposals, kept: Kept, indices: Pointer, size: int64, max_kept: int64, out: Pointer
-) -> None:
+def _screen(
+    proposals: Proposals, kept: Kept, items: Ranked, size: int64, is_sorted: bool, max_kept: int64, out: Pointer
+) -> int64:
+    """Test items against the kept boxes, and count the survivors.
+
+    Those of a sorted batch are kept in turn, until the output is full. Otherwise they move to the front of the list.
+    """
+    indices, survivors = items.indices, 0
     for first in range(0, size, ROUND):
         count = min(ROUND, size - first)
         for at in range(0, count, LANES):
@@ -80,10 +86,26 @@ def _admit_batch(
         begin_round(kept, count)
         for at in range(count):
             prefetch_proposals(proposals, indices, first + at + ROUND, first + at + ROUND + 1, size)
-            if admit(kept, at):
+            if not survives(kept, at):
+                continue
+            survivors += 1
+            if is_sorted:
+                keep(kept, at)
                 out[kept_count(kept) - 1] = indices[first + at]
                 if kept_count(kept) == max_kept:
-                    return
+                    return survivors
+            else:
+                items.keys[survivors - 1], indices[survivors - 1] = items.keys[first + at], indices[first + at]
+    return survivors
+
+
+@routine
+def _thinned(proposals: Proposals, kept: Kept, items: Ranked, count: int64, out: Pointer) -> int64:
+    """Drop what the kept boxes suppress, if the end of the list shows that to be most of it. Returns how many stay."""
+    rest = count - _SAMPLE
+    sample = Ranked(advanced(items.keys, rest), advanced(items.indices, rest))
+    left = _screen(proposals, kept, sample, int64(_SAMPLE), False, count, out)
+    return _screen(proposals, kept, items, rest + left, False, count, out) if 3 * left < _SAMPLE else rest + left
 
 
 @routine
@@ -92,7 +114,8 @@ def _suppress(
 ) -> int64:
     """Write the indices of those kept, best first. Returns their number, or OUT_OF_MEMORY.
 
-    Batches start small, because where boxes crowd, the few that one keeps sieve out most of the list unsorted.
+    Batches start small, because where boxes crowd, the few that one keeps sieve out most of the list unsorted. Where
+    there are too many crowds for that, the best eighth of the list may still stand for most of them.
     """
     if count == 0:
         return 0
@@ -103,16 +126,20 @@ def _suppress(
     if address_of(kept.state) == 0:
         return OUT_OF_MEMORY
     is_sieving, total, wanted = count > 4 * _FIRST_BATCH, 0, 4 * max_kept
+    has_thinned = False
     while count > 0 and 0 <= total < max_kept:
-        batch, size, memory = take_batch(items, count, min(wanted, _FIRST_BATCH + total) if is_sieving else wanted)
-        _admit_batch(proposals, kept, batch.indices, size, max_kept, out)
+        may_thin = not is_sieving and not has_thinned and _LONG_LIST < count < wanted
+        enough = min(wanted, _FIRST_BATCH + total) if is_sieving else count // 8 if may_thin else wanted
+        batch, size, memory = take_batch(items, count, enough)
+        fresh, count = _screen(proposals, kept, batch, size, True, max_kept, out), count - size
         free(memory)
-        fresh, count = kept_count(kept) - total, count - size
         total = OUT_OF_MEMORY if memory == 0 else total + fresh
         # Nothing is gained where boxes do not overlap, or if the output will be full early in the list.
         is_sieving &= 0 < fresh < min(size, MOST_SIEVES) and 4 * (max_kept - total) * size > count * fresh
         if is_sieving and count > _FIRST_BATCH:
             count, is_sieving = sieve(proposals, threshold, items, count, advanced(out, total - fresh), fresh, staging)
+        elif may_thin and count > _SAMPLE:
+            count, has_thinned = _thinned(proposals, kept, items, count, out), True
         wanted = max(wanted, 4 * size)
     free(address_of(kept.state))
     return total

@@ -375,8 +375,8 @@ def _anticipate(kept: Kept, at: int64, is_next: bool) -> None:
 
 
 @inlined
-def admit(kept: Kept, at: int64) -> bool:
-    """Keep a candidate of the round, unless a kept box of its class suppresses it."""
+def survives(kept: Kept, at: int64) -> bool:
+    """Whether a candidate of the round escapes every kept box of its class."""
     label, threshold, share = kept.waiting_labels[at], kept.threshold, share_at(kept.threshold)
     if still_adapting(threshold, kept.eta):
         threshold = _adapted_for(kept, label, threshold, kept.eta)
@@ -384,10 +384,13 @@ def admit(kept: Kept, at: int64) -> bool:
     if kept.state[_BLOCKS] > _CACHED_BLOCKS:
         _anticipate(kept, min(at + 2 * _LOOKAHEAD, ROUND - 1), False)
         _anticipate(kept, min(at + _LOOKAHEAD, ROUND - 1), True)
+    return not _is_suppressed(kept, _class_chain(label), at, threshold, share)
+
+
+@inlined
+def keep(kept: Kept, at: int64) -> None:
+    box, label = waiting_box(kept, at), kept.waiting_labels[at]
     chain = _class_chain(label)
-    if _is_suppressed(kept, chain, at, threshold, share):
-        return False
-    box = waiting_box(kept, at)
     _append(kept, chain, box, label)
     kept.state[_COUNT] += 1
     length = kept.chains[2 * chain + 1]
@@ -395,4 +398,12 @@ def admit(kept: Kept, at: int64) -> bool:
         _add_class_to_grid(kept, chain)
     elif length > _GRID_FROM:
         _add_to_grid(kept, box, label, _box_in(advanced(kept.waiting_cells, 4 * ROUND), at))
+
+
+@inlined
+def admit(kept: Kept, at: int64) -> bool:
+    """Keep a candidate of the round, unless a kept box of its class suppresses it."""
+    if not survives(kept, at):
+        return False
+    keep(kept, at)
     return True
