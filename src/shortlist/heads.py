@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .integrations.tracing import is_traced, traced
-from .ops.checks import height_and_width, integer, limit, positive
+from .ops.checks import PLAIN, height_and_width, integer, limit, positive, remembered
 from .ops.detect import box_field, columns_of, detect, four_numbers, score_shape, table_field
 from .ops.detect_options import Settings, checked_input, describe_detection, parse_options, unquantized
 from .ops.detections import Detections
@@ -28,13 +28,24 @@ _OPTIONS = {
 _CENTRED = _OPTIONS | {"box_format": "cxcywh"}
 _DETR = _CENTRED | {"activation": "softmax", "background": -1, "iou_threshold": None}
 _TFLITE = _CENTRED | {"background": 0, "agnostic": True}
+_DEFAULTS = {"yolov5": _CENTRED, "yolov8": _CENTRED, "yolox": _CENTRED, "detr": _DETR, "tflite_ssd": _TFLITE}
 
 
-def _parse(op: str, classes: Any, defaults: dict[str, Any], options: dict[str, Any], **rules: Any) -> Any:
+def _parse(op: str, classes: Any, options: dict[str, Any], label_shift: int = 0) -> Any:
+    if PLAIN.issuperset(map(type, options.values())) and options.get("only_classes") is None:
+        return _parse_plain(op, None, label_shift, **options)
+    return _parse_given(op, classes, label_shift, **options)
+
+
+def _parse_given(op: str, classes: Any, label_shift: int, /, **options: Any) -> Any:
+    defaults = _DEFAULTS[op]
     merged = defaults | options
     if len(merged) != len(defaults):
         raise TypeError(f"{op}: options must be among {', '.join(defaults)}, got {sorted(options.keys() - defaults)}")
-    return parse_options(op, classes, *merged.values(), **rules)
+    return parse_options(op, classes, *merged.values(), inclusive=defaults is _TFLITE, label_shift=label_shift)
+
+
+_parse_plain = functools.lru_cache(maxsize=64, typed=True)(_parse_given)  # Its key holds only the options given.
 
 
 def _refuse_box_format(op: str, options: dict[str, Any]) -> None:
@@ -90,7 +101,7 @@ def _yolo(operator: Operator, head: Any, num_classes: Any, options: dict[str, An
             raise ValueError(f"{op}: head must have three dimensions, got shape {shape}")
         return num_classes or (shape[1] - 4 if operator is YOLOV8 else shape[2] - 5)
 
-    settings, scalars = _parse(op, classes, _CENTRED, options)
+    settings, scalars = _parse(op, classes, options)
     return call(operator, (head,), (settings, quantization, num_classes, *grid), scalars)
 
 
@@ -110,8 +121,10 @@ def yolov8(head: Any, *, num_classes: int | None = None, **options: Any) -> Dete
     return _yolo(YOLOV8, head, num_classes, options)
 
 
-@functools.lru_cache(maxsize=64)
-def _yolox_grid(height: int, width: int, strides: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
+@remembered
+def _yolox_grid(height: Any, width: Any, *steps: Any) -> tuple[tuple[int, ...], int]:
+    strides = tuple(integer("yolox", "strides", stride) for stride in steps)
+    height, width = height_and_width("yolox", "input_size", (height, width))
     if min(strides, default=0) < 1:
         raise ValueError(f"yolox: strides must be one or more integers above 0, got {strides}")
     grid: list[int] = []
@@ -135,8 +148,9 @@ def yolox(head: Any, input_size: Any, *, strides: Any = (8, 16, 32), **options: 
     _refuse_box_format("yolox", options)
     if not np.iterable(strides):
         raise TypeError(f"yolox: strides must be a sequence of integers, got {strides!r}")
-    steps = tuple([integer("yolox", "strides", stride) for stride in strides])
-    return _yolo(YOLOX, head, None, options, *_yolox_grid(*height_and_width("yolox", "input_size", input_size), steps))
+    if type(input_size) is not tuple or len(input_size) != 2:
+        input_size = height_and_width("yolox", "input_size", input_size)
+    return _yolo(YOLOX, head, None, options, *_yolox_grid(*input_size, *strides))
 
 
 def _describe_detr(logits: Spec, boxes: Spec | None, settings: Settings, *quantizations: Quantization) -> Description:
@@ -158,9 +172,10 @@ def detr(logits: Any, boxes: Any, **options: Any) -> Detections:
     """
     if is_traced(logits):
         return traced("detr", logits, boxes, options)
-    settings, scalars = _parse("detr", lambda: columns_of(logits), _DETR, options)
-    arrays, quantizations = zip(unquantized("detr", "logits", logits), unquantized("detr", "boxes", boxes), strict=True)
-    return call(DETR, arrays, (settings, *quantizations), scalars)
+    settings, scalars = _parse("detr", lambda: columns_of(logits), options)
+    logits, of_logits = unquantized("detr", "logits", logits)
+    boxes, of_boxes = unquantized("detr", "boxes", boxes)
+    return call(DETR, (logits, boxes), (settings, of_logits, of_boxes), scalars)
 
 
 def _describe_tflite(
@@ -195,6 +210,11 @@ def _describe_tflite(
 TFLITE_SSD = Operator("tflite_ssd", ("encodings", "scores", "anchors"), _describe_tflite)
 
 
+@functools.lru_cache(maxsize=64)
+def _variance_for(*scales: float) -> tuple[float, ...]:
+    return tuple(1 / positive("tflite_ssd", "scales", scale) for scale in scales)
+
+
 @plannable
 def tflite_ssd(
     encodings: Any, scores: Any, anchors: Any, *, scales: Any = (10, 10, 5, 5), **options: Any
@@ -212,11 +232,10 @@ def tflite_ssd(
     background = options.get("background", 0)
     if background is not None and integer(op, "background", background) != 0:
         raise ValueError(f"{op}: background must be 0, the first column, or None, got {background}")
-    has_background = background is not None
-    settings, scalars = _parse(
-        op, lambda: columns_of(scores), _TFLITE, options, inclusive=True, label_shift=int(has_background)
-    )
-    variance = tuple([1 / positive(op, "scales", scale) for scale in four_numbers(op, "scales", scales)])
-    inputs = zip(TFLITE_SSD.inputs, (encodings, scores, anchors), strict=True)
-    arrays, quantizations = zip(*[unquantized(op, name, array) for name, array in inputs], strict=True)
-    return call(TFLITE_SSD, arrays, (settings, variance, *quantizations), scalars)
+    settings, scalars = _parse(op, lambda: columns_of(scores), options, label_shift=int(background is not None))
+    variance = _variance_for(*four_numbers(op, "scales", scales))
+    encodings, of_encodings = unquantized(op, "encodings", encodings)
+    scores, of_scores = unquantized(op, "scores", scores)
+    anchors, of_anchors = unquantized(op, "anchors", anchors)
+    quantizations = of_encodings, of_scores, of_anchors
+    return call(TFLITE_SSD, (encodings, scores, anchors), (settings, variance, *quantizations), scalars)

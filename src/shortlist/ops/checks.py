@@ -1,15 +1,24 @@
 """Checks of plain arguments. Every error names the operator, the argument, what it got and what would work."""
 
+import functools
 import math
 import operator
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..spec import Spec
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+PLAIN = frozenset({type(None), bool, int, float, str})
+Checked = TypeVar("Checked")
+
+
+def remembered(check: Callable[..., Checked]) -> Callable[..., Checked]:
+    """Remember what `check` makes of plain values, which cannot change. Checking takes as long as a small call."""
+    cached = functools.lru_cache(maxsize=64, typed=True)(check)
+    return lambda *values: (cached if PLAIN.issuperset(map(type, values)) else check)(*values)
 
 
 def integer(op: str, name: str, value: Any) -> int:

@@ -9,7 +9,7 @@ from ..planning.dispatch import call
 from ..planning.operator import Description, Operator, plannable
 from ..routines.detection import Field, Variance
 from ..spec import Spec
-from .checks import float32_number, one_of
+from .checks import PLAIN, float32_number, one_of, remembered
 from .detect_options import (
     Quantized,
     Settings,
@@ -99,7 +99,11 @@ _NOT_QUANTIZED = (None,) * len(DETECT.inputs)
 
 def four_numbers(op: str, name: str, values: Any) -> tuple[float, ...]:
     values = host_list(op, name, values)
-    values = values if isinstance(values, list) else [values] * 4
+    return _four_numbers(op, name, *(values if isinstance(values, list) else [values] * 4))
+
+
+@remembered
+def _four_numbers(op: str, name: str, *values: Any) -> tuple[float, ...]:
     if len(values) != 4:
         raise ValueError(f"{op}: {name} must be one number or four, got {len(values)}")
     return tuple(float32_number(op, name, value) for value in values)
@@ -168,7 +172,8 @@ def detect(
         prior_boxes, variances, coding = priors
         one_of("detect", "the coding of priors", coding, CODINGS)
         on_host = isinstance(variances, float | int | list | tuple | np.ndarray | np.generic)
-        if on_host and not isinstance(variances, Quantized) and np.ndim(variances) < 2:
+        is_flat = type(variances) is tuple and PLAIN.issuperset(map(type, variances))  # np.ndim would make an array.
+        if is_flat or (on_host and not isinstance(variances, Quantized) and np.ndim(variances) < 2):
             variances, variance = None, four_numbers("detect", "variances", variances)
     arrays, quantizations = (boxes, scores, objectness, prior_boxes, variances), _NOT_QUANTIZED
     if Quantized in map(type, arrays):

@@ -9,7 +9,19 @@ from ..routines.detection import Decoding, Field, Limits, Scoring
 from ..rules.scores import FACTOR
 from ..spec import Spec
 from . import pipeline
-from .checks import flag, float32_number, fraction, integer, limit, number, one_of, positive, required
+from .checks import (
+    PLAIN,
+    flag,
+    float32_number,
+    fraction,
+    integer,
+    limit,
+    number,
+    one_of,
+    positive,
+    remembered,
+    required,
+)
 from .detections import Detections
 from .pipeline import Input, Quantization, or_no_limit
 from .thresholds import NOTHING_PASSES, float_key
@@ -26,10 +38,15 @@ class Quantized(NamedTuple):
 def unquantized(op: str, name: str, value: Any) -> tuple[Any, Quantization]:
     if not isinstance(value, Quantized):
         return value, None
-    zero_point = number(op, f"the zero_point of {name}", value.zero_point)
+    return value.array, _quantization(op, name, value.scale, value.zero_point)
+
+
+@remembered
+def _quantization(op: str, name: str, scale: Any, zero_point: Any) -> Quantization:
+    zero_point = number(op, f"the zero_point of {name}", zero_point)
     if not zero_point.is_integer() or abs(zero_point) > 2**24:
         raise ValueError(f"{op}: the zero_point of {name} must be a whole number up to 2**24, got {zero_point}")
-    return value.array, (positive(op, f"the scale of {name}", value.scale), zero_point)
+    return positive(op, f"the scale of {name}", scale), zero_point
 
 
 def checked_input(
@@ -60,12 +77,9 @@ class Settings(NamedTuple):
     label_shift: int
 
 
-_PLAIN = frozenset({type(None), bool, int, float, str})
-
-
 def parse_options(op: str, classes: Any, *options: Any, **rules: Any) -> tuple[Settings, tuple[Any, ...]]:
     """The settings and the scalars. `classes()` gives the number of score columns, which per-class options need."""
-    if _PLAIN.issuperset(map(type, options)) and options[_ONLY_CLASSES] is None:
+    if PLAIN.issuperset(map(type, options)) and options[_ONLY_CLASSES] is None:
         return _parse_plain(op, None, *options, **rules)
     return _parse(op, classes, *options, **rules)
 

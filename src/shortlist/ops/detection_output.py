@@ -11,7 +11,7 @@ from ..rules.boxes import CORNERS
 from ..rules.scores import GATE
 from ..spec import Spec
 from . import pipeline
-from .checks import eta_factor, flag, float32_number, fraction, integer, positive, required
+from .checks import eta_factor, flag, float32_number, fraction, integer, positive, remembered, required
 from .pipeline import ABSENT, NO_LIMIT, Input, or_no_limit
 from .thresholds import float_key
 
@@ -168,6 +168,20 @@ def _describe(
 DETECTION_OUTPUT = Operator(_OP, ("loc", "conf", "priors", "arm_conf", "arm_loc"), _describe)
 
 
+@remembered
+def _scalars_and_cuts(
+    overlap: Any, eta: Any, objectness: Any, confidence: Any, decrease_label_id: Any, top_k: Any, keep_top_k: Any
+) -> tuple[tuple[Any, ...], int, int]:
+    inclusive = flag(_OP, "decrease_label_id", decrease_label_id)
+    scalars = (
+        fraction(_OP, "nms_threshold", overlap),
+        eta_factor(_OP, eta),
+        float32_number(_OP, "objectness_score", objectness),
+        float_key(float32_number(_OP, "confidence_threshold", confidence)) + (not inclusive),
+    )
+    return scalars, _cut("top_k", top_k), _cut("keep_top_k", keep_top_k)
+
+
 @plannable
 def detection_output(
     loc: Any,
@@ -213,12 +227,8 @@ def detection_output(
         return traced(_OP, *inputs, nms_threshold, *coding, *cuts, *frame, decrease_label_id, objectness_score)
     if isinstance(keep_top_k, list | tuple) and keep_top_k:
         keep_top_k = keep_top_k[0]  # OpenVINO takes a list, and uses its first entry.
-    inclusive = flag(_OP, "decrease_label_id", decrease_label_id)
-    scalars = (
-        fraction(_OP, "nms_threshold", nms_threshold),
-        eta_factor(_OP, eta),
-        float32_number(_OP, "objectness_score", objectness_score),
-        float_key(float32_number(_OP, "confidence_threshold", confidence_threshold)) + (not inclusive),
+    scalars, top_k, keep_top_k = _scalars_and_cuts(
+        nms_threshold, eta, objectness_score, confidence_threshold, decrease_label_id, top_k, keep_top_k
     )
     options = (
         num_classes,
@@ -226,8 +236,8 @@ def detection_output(
         share_location,
         code_type,
         variance_encoded_in_target,
-        _cut("top_k", top_k),
-        _cut("keep_top_k", keep_top_k),
+        top_k,
+        keep_top_k,
         normalized,
         input_width,
         input_height,
