@@ -68,6 +68,12 @@ def test_gathers_large_enough_to_be_shared_out(device, rng, dtype):
     check(device, sl.index_select, wide, np.array([1]), axis=0)
 
 
+@pytest.mark.parametrize("width", [80, 81, 70_000])
+def test_results_too_big_for_the_cache(device, rng, width):
+    x = any_bits(rng, (9, width), "uint8")
+    check(device, sl.index_select, x, rng.integers(9, size=(13 << 20) // width), axis=0)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_gathers_keep_every_bit_of_every_dtype(device, rng, dtype):
     skip_if_slow_to_compile(device, dtype, ONE_OF_EACH_SIZE)

@@ -7,7 +7,7 @@ import pytest
 from array_oracles import assert_same_bits, expected_of
 from backends import backend
 from guards import run_guarded
-from patterns import DTYPES, any_bits
+from patterns import DTYPES, any_bits, skip_if_slow_to_compile
 
 import shortlist as sl
 
@@ -204,3 +204,15 @@ def test_a_plan_takes_no_out_if_its_operator_takes_none():
 def test_none_is_no_array_for_out():
     with pytest.raises(TypeError, match=r"topk: out must be .* got NoneType"):
         sl.topk(np.float32([1, 2]), 1, out=(np.zeros(1, np.float32), None))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "index_dtype", "width"), [("float32", "int64", 750_001), ("uint8", "int32", 2_000_001)]
+)
+def test_an_out_too_big_for_the_cache_may_start_at_any_element(device, dtype, index_dtype, width):
+    skip_if_slow_to_compile(device, dtype)
+    x = any_bits(np.random.default_rng(0), (3, width), dtype)
+    expected = expected_of(sl.topk, x, 2, axis=0, index_dtype=index_dtype)
+    function = functools.partial(sl.topk, k=2, axis=0, index_dtype=index_dtype)
+    for shift in range(2):
+        assert_same_bits(run_guarded(device, function, [device.put(x)], expected, shift=shift), expected)

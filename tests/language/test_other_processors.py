@@ -42,6 +42,8 @@ def use_the_vector_layer(memory, count):
     memory[count] = vectors.lane(vectors.running_sums(mixed), count)
     vectors.store_chosen(memory, places, memory[int64(edge)], bits)
     vectors.store_in_lane(memory, count, places, memory[2], whole.lanes)
+    vectors.store_past_cache(memory, places, mixed)
+    vectors.finish_stores()
     vectors.store(memory.cast(float32), count, sigmoid(float32(edge)))
 
 

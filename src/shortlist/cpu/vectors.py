@@ -1,7 +1,7 @@
 """The vector layer. Vectors take the operators and rules that scalars do; these move and reduce them.
 
 A vector is 64 bytes unless a lane count is given. LLVM maps it to one AVX-512 register, two of AVX2 or four of NEON.
-No load or store assumes alignment. A bit mask is an int64 whose bit i stands for lane i.
+No plain load or store assumes alignment. A bit mask is an int64 whose bit i stands for lane i.
 """
 
 from llvmlite import ir
@@ -10,6 +10,7 @@ from ..language import Pointer, Value, boolean, float64, int8, int32, int64, lik
 from .emitter import LANE_NUMBER, Address, Register, builder, call, llvm_type, suffix_for
 
 VECTOR_BYTES = 64
+PAST_CACHE_ALIGNMENT = 16
 _STREAM_AHEAD_BYTES = 4096
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 
@@ -88,6 +89,19 @@ def load_beside(pointer: Pointer, at: Value, model: Value) -> Value:
 @rule
 def store(pointer: Pointer, at: Value, vector: Value) -> None:
     builder().store(like(pointer, vector).value, pointer.at(at, vector.lanes), align=1)
+
+
+@rule
+def store_past_cache(pointer: Pointer, at: Value, vector: Value) -> None:
+    """Spares reading what is overwritten. The address must be a multiple of PAST_CACHE_ALIGNMENT."""
+    instruction = builder().store(like(pointer, vector).value, pointer.at(at, vector.lanes), PAST_CACHE_ALIGNMENT)
+    instruction.set_metadata("nontemporal", builder().module.add_metadata([LANE_NUMBER(1)]))
+
+
+@rule
+def finish_stores() -> None:
+    """Stores past the cache may otherwise reach other threads later than the news that a task is done."""
+    builder().fence("seq_cst")
 
 
 @rule

@@ -21,12 +21,12 @@ from ...planning.devices import Device
 from ...planning.registry import register
 from ...planning.schedule import Refusal, Schedule, ceil_div, round_up
 from ...routines.addressing import Winners, locate, pointer_as
-from ..vectors import VECTOR_BYTES, advanced, lanes_of, pointer_like
+from ..vectors import VECTOR_BYTES, advanced, finish_stores, lanes_of, pointer_like
 from .insertion import Band, Lists, insert_in_memory, insert_in_registers
 from .rows import CHUNK, Rows, cycles_along_rows, piece_of, schedule_selection
 from .strided import LANES
 from .tiles import locate_tile, stage_band, store_slot
-from .work import share_of
+from .work import outgrows_cache, share_of
 
 _STREAMS = 8  # More long runs than this, a power of two apart, would evict each other from the cache.
 _DEEPEST_BAND = 64
@@ -43,6 +43,7 @@ class Tiling(NamedTuple):
     depth: int64  # Of a band.
     pitch: int64  # From one slot of the lists to the next.
     staging_pitch: int64
+    past_cache: int64  # Whether to write the winners past the cache.
     K: Const  # The slots again, or 0 for lists in memory.
     INDEX: Const  # As narrow as the keys if that will do, so that an index takes no more registers than a key.
     LAST_TIE: Const
@@ -81,7 +82,10 @@ def _select(task: int64, workspace: Pointer, rows: Rows, winners: Winners, tilin
                 insert(lists, stage_band(rows, tile, band, in_place, furthest, staging, tiling.staging_pitch))
         for slot in range(tiling.k):
             at = tile.at + piece_at + slot * winners.slot_stride
-            store_slot(rows, winners, tile, at, start, advanced(keys, slot * pitch), advanced(indices, slot * pitch))
+            slot_keys, slot_indices = advanced(keys, slot * pitch), advanced(indices, slot * pitch)
+            store_slot(rows, winners, tile, at, start, slot_keys, slot_indices, tiling.past_cache != 0)
+    if tiling.past_cache != 0:
+        finish_stores()
 
 
 @kernel
@@ -123,13 +127,15 @@ def columns(problem: Selection, device: Device, list_bytes: int = 0) -> Schedule
     staging_pitch = pitch + 2 * lanes if is_staged else lanes
     workspace = 8 * _DEEPEST_BAND + (pitch + 2 * CHUNK) * column_bytes + depth * staging_pitch * itemsize
     cycles = _cycles_down_columns(problem, slots, index.bytes)
+    winner_bytes = problem.winners.index_bytes + problem.winners.has_values * itemsize
+    past_cache = outgrows_cache(problem.row_count * n * itemsize, problem.row_count * k * winner_bytes)
     schedule = schedule_selection(
         problem,
         device,
         short_lists_down_columns if slots else long_lists_down_columns,
         problem.row_count // extent * ceil_div(extent, width),
         workspace,
-        Tiling(k, slots or k, width, extent, depth, pitch, staging_pitch, slots, index, problem.last_tie),
+        Tiling(k, slots or k, width, extent, depth, pitch, staging_pitch, past_cache, slots, index, problem.last_tie),
         cycles=cycles,
     )
     is_slower = cycles > cycles_along_rows(problem)

@@ -19,10 +19,20 @@ from ...planning.registry import register
 from ...planning.schedule import REPORT, Launch, Ref, Schedule, Scratch, ceil_div, flat_table
 from ...routines.addressing import NOWHERE, Walk, count_positions, locate, pointer_as
 from ...rules.indices import ZERO, divide, in_range
-from ..vectors import VECTOR_BYTES, advanced, load, prefetch, store
+from ..system import address_of
+from ..vectors import (
+    PAST_CACHE_ALIGNMENT,
+    VECTOR_BYTES,
+    advanced,
+    finish_stores,
+    load,
+    prefetch,
+    store,
+    store_past_cache,
+)
 from .offsets import LONGEST_PERIOD, PATTERN_WORDS, lay_pattern, resolve
 from .ranking import key_range
-from .work import share_of, task_count
+from .work import outgrows_cache, share_of, task_count
 
 _TILE = 2048
 _PIECE_BYTES = 64 << 10
@@ -89,7 +99,9 @@ def _copy_words(
 
 
 @routine
-def _copy_units(target: Pointer, source: Pointer, offsets: Pointer, count: int64, unit: int64, size: int64) -> None:
+def _copy_units(
+    target: Pointer, source: Pointer, offsets: Pointer, count: int64, unit: int64, size: int64, past_cache: bool
+) -> None:
     """`size` bytes of each of `count` units, fetching ahead since no hardware can guess where the next lies."""
     for at in range(count):
         if offsets[at] <= NOWHERE // 2:
@@ -100,7 +112,11 @@ def _copy_units(target: Pointer, source: Pointer, offsets: Pointer, count: int64
             ahead = offsets[min(at + _LOOKAHEAD, count - 1)]
             for line in range(0, min(size, 512) + VECTOR_BYTES - 1, VECTOR_BYTES):
                 prefetch(source, ahead + min(line, size - 1))
-        _copy(advanced(target, at * unit), advanced(source, offsets[at]), size)
+        if past_cache:
+            for byte in range(0, size, PAST_CACHE_ALIGNMENT):
+                store_past_cache(target, at * unit + byte, load(source, offsets[at] + byte, PAST_CACHE_ALIGNMENT))
+        else:
+            _copy(advanced(target, at * unit), advanced(source, offsets[at]), size)
 
 
 @kernel
@@ -112,6 +128,7 @@ def gather_units(
     out: Pointer,
     unit: int64,
     tile: int64,
+    is_big: int64,
     tasks: int64,
     report: Pointer,
 ) -> None:
@@ -134,6 +151,7 @@ def gather_units(
     strip, row = divide(start, rows)
     pattern = lay_pattern(walk.dims, row_rank, pointer_as(workspace, int64))
     row_stride = walk.dims[3 * row_rank + 1] if rows > 1 else 0
+    past_cache = is_big != 0 and (address_of(out) | unit) % PAST_CACHE_ALIGNMENT == 0
     for _ in range(start, stop):
         tile_number, piece = divide(strip, pieces) if pieces > 1 else (strip, 0)
         first = tile_number * tile
@@ -157,10 +175,12 @@ def gather_units(
         elif word == 1:
             _copy_words(target, source, offsets, count, low + row_stride, pace, int8)
         else:
-            _copy_units(target, source, offsets, count, unit, min(unit - skipped, _PIECE_BYTES))
+            _copy_units(target, source, offsets, count, unit, min(unit - skipped, _PIECE_BYTES), past_cache)
         row += 1
         if row == rows:
             strip, row = strip + 1, 0
+    if past_cache:
+        finish_stores()
 
 
 def _cost(step: Step) -> int:
@@ -180,7 +200,8 @@ def _row_rank(step: Step) -> int:
 def _gather_launch(problem: Gather, device: Device, step: Step, source: Ref, target: Ref) -> Launch:
     tasks = task_count(device, _cost(step), step.positions * ceil_div(step.unit, _PIECE_BYTES))
     tile = max(1, min(_TILE, step.positions // (4 * tasks) if tasks > 1 else step.positions))
-    arguments = walk_of(problem, step, source), _row_rank(step), target, step.unit, tile, tasks, REPORT
+    is_big = step.unit > VECTOR_BYTES and outgrows_cache(step.positions * step.unit, step.positions * step.unit)
+    arguments = walk_of(problem, step, source), _row_rank(step), target, step.unit, tile, is_big, tasks, REPORT
     return Launch(gather_units, arguments, tasks, workspace_bytes=8 * (PATTERN_WORDS + tile) + VECTOR_BYTES)
 
 

@@ -10,12 +10,26 @@ from ...language import Pointer, Value, inlined, int16, int32, int64, length, li
 from ...routines.addressing import Winners, locate, pointer_as
 from ...rules.indices import divide
 from ...rules.order import element_of
-from ..vectors import advanced, bits_of, first_bit, lanes_of, load, low_bits, prefetch, store
+from ..system import address_of
+from ..vectors import (
+    PAST_CACHE_ALIGNMENT,
+    advanced,
+    bits_of,
+    bytes_of,
+    first_bit,
+    lanes_of,
+    load,
+    low_bits,
+    prefetch,
+    store,
+    store_past_cache,
+)
 from .insertion import Band
 from .rows import Rows
 from .strided import LANES, copy_strided, transpose_square
 
 _AHEAD_VECTORS = 128
+_LONG_RUN = 256  # A shorter one shares too many of its cache lines with plain stores.
 
 
 class Tile(NamedTuple):
@@ -87,12 +101,18 @@ def stage_band(
 
 
 @inlined
-def _write_out(target: Pointer, tile: Tile, step: int64, source: Pointer, addend: Value) -> None:
+def _write_out(target: Pointer, tile: Tile, step: int64, source: Pointer, addend: Value, past_cache: bool) -> None:
     """Each column's number, plus `addend`, to its place among the winners. Those of a run are `step` apart."""
     run = tile.columns if tile.run_step == tile.run * step else tile.run
     for first in range(0, tile.columns, run):
         if step == 1 and run >= LANES:
-            for column in range(0, run, LANES):
+            head, done = (-address_of(target) & PAST_CACHE_ALIGNMENT - 1) // bytes_of(target), 0
+            if past_cache and run >= _LONG_RUN and address_of(target) % bytes_of(target) == 0:
+                store(target, 0, like(addend, load(source, first, LANES)) + addend)
+                done = head + (run - head & -LANES)
+                for at in range(head, done, LANES):
+                    store_past_cache(target, at, like(addend, load(source, first + at, LANES)) + addend)
+            for column in range(done, run, LANES):
                 at = min(column, run - LANES)  # The last vector steps back to stay inside.
                 store(target, at, like(addend, load(source, first + at, LANES)) + addend)
         else:
@@ -110,18 +130,18 @@ def _known_elements(keys: Value, rows: Rows) -> tuple[Value, int64]:
 
 @routine
 def store_slot(
-    rows: Rows, winners: Winners, tile: Tile, at: int64, start: int64, keys: Pointer, indices: Pointer
+    rows: Rows, winners: Winners, tile: Tile, at: int64, start: int64, keys: Pointer, indices: Pointer, past_cache: bool
 ) -> None:
     """One winner for each column, from `at` on. `indices` count from `start`. The keys are used up."""
     step = rows.dims[2]
     if winners.index_bytes == 8:
-        _write_out(advanced(pointer_as(winners.indices, int64), at), tile, step, indices, start)
+        _write_out(advanced(pointer_as(winners.indices, int64), at), tile, step, indices, start, past_cache)
     elif winners.index_bytes == 4:
-        _write_out(advanced(pointer_as(winners.indices, int32), at), tile, step, indices, start)
+        _write_out(advanced(pointer_as(winners.indices, int32), at), tile, step, indices, start, past_cache)
     elif winners.index_bytes == 2:
-        _write_out(advanced(pointer_as(winners.indices, int16), at), tile, step, indices, start)
+        _write_out(advanced(pointer_as(winners.indices, int16), at), tile, step, indices, start, past_cache)
     else:
-        _write_out(advanced(winners.indices, at), tile, step, indices, start)
+        _write_out(advanced(winners.indices, at), tile, step, indices, start, past_cache)
     if winners.has_values == 0:
         return
     for first in range(0, tile.columns, lanes_of(keys)):
@@ -134,4 +154,4 @@ def store_slot(
             along = locate(start + int64(indices[column]), rows.along)[0]
             keys[column] = rows.x[tile.base + run * tile.run_stride + within * rows.dims[1] + along]
             unknown &= unknown - 1
-    _write_out(advanced(winners.values, at), tile, step, keys, like(keys, 0))
+    _write_out(advanced(winners.values, at), tile, step, keys, like(keys, 0), past_cache)
