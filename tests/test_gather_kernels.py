@@ -74,6 +74,14 @@ def test_results_too_big_for_the_cache(device, rng, width):
     check(device, sl.index_select, x, rng.integers(9, size=(13 << 20) // width), axis=0)
 
 
+def test_single_elements_of_an_array_too_big_for_the_cache(device, rng):
+    x = any_bits(rng, (7000, 1000), "float32")
+    check(device, sl.take_along_axis, x, rng.integers(-1000, 1000, (7000, 5)), axis=1)
+    check(device, sl.index_select, x, rng.integers(1000, size=5), axis=1)
+    for count in (1, 64, 65, 5000):
+        check(device, sl.index_select, x.reshape(7, -1), rng.integers(10**6, size=count), axis=1)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_gathers_keep_every_bit_of_every_dtype(device, rng, dtype):
     skip_if_slow_to_compile(device, dtype, ONE_OF_EACH_SIZE)

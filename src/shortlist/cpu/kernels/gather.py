@@ -10,6 +10,7 @@ from ...language import (
     int32,
     int64,
     kernel,
+    length,
     routine,
     rule,
 )
@@ -32,11 +33,12 @@ from ..vectors import (
 )
 from .offsets import LONGEST_PERIOD, PATTERN_WORDS, lay_pattern, resolve
 from .ranking import key_range
-from .work import outgrows_cache, share_of, task_count
+from .work import CACHE_BYTES, outgrows_cache, share_of, task_count
 
 _TILE = 2048
 _PIECE_BYTES = 64 << 10
-_LOOKAHEAD = 8
+_LOOKAHEAD, _WORDS_AHEAD = 8, 64
+_SCATTERED = -1
 
 
 @kernel
@@ -87,15 +89,33 @@ def _copy(target: Pointer, source: Pointer, size: int64) -> None:
 def _copy_words(
     target: Pointer, source: Pointer, offsets: Pointer, count: int64, ahead: int64, pace: int64, WORD: Value
 ) -> None:
-    """Meanwhile fetches from `ahead` on, `pace` bytes for each word, if the next row will be read as densely."""
+    """Meanwhile fetches from `ahead` on, `pace` bytes for each word, if the next row will be read as densely.
+
+    If the pace is _SCATTERED, it fetches the words that are to come.
+    """
     words = pointer_as(target, WORD)
-    fours = count & -4 if pace > 0 else 0
-    for first in range(0, fours, 4):
-        prefetch(source, ahead + first * pace)
-        for at in range(first, first + 4):
+    early = count & -4 if pace > 0 else max(0, count - _WORDS_AHEAD) if pace == _SCATTERED else 0
+    if pace > 0:
+        for first in range(0, early, 4):
+            prefetch(source, ahead + first * pace)
+            for at in range(first, first + 4):
+                words[at] = pointer_as(advanced(source, offsets[at]), WORD)[0]
+    else:
+        for at in range(early):
+            prefetch(source, offsets[at + _WORDS_AHEAD])
             words[at] = pointer_as(advanced(source, offsets[at]), WORD)[0]
-    for at in range(fours, count):
+    for at in range(early, count):
         words[at] = pointer_as(advanced(source, offsets[at]), WORD)[0]
+
+
+@routine
+def _is_scattered(walk: Walk) -> bool:
+    """Whether most positions will find their cache line in main memory."""
+    reach = walk.bound * abs(walk.axis_stride)
+    for dim in range(0, length(walk.dims), 3):
+        reach += walk.dims[dim] * abs(walk.dims[dim + 1])
+    lines = reach // VECTOR_BYTES
+    return walk.has_indices != 0 and reach > CACHE_BYTES and count_positions(walk.dims) < 2 * lines
 
 
 @routine
@@ -144,13 +164,14 @@ def gather_units(
     if report[0] != 0 or across == 0:
         return
     rows = count_positions(walk.dims) // across
-    resolved_first, resolved_at, low, pace = -1, 0, 0, 0
+    resolved_first, resolved_at, low, pace, has_pace = -1, 0, 0, 0, False
     start, stop = share_of(task, tasks, (across + tile - 1) // tile * pieces * rows)
     if start == stop:
         return
     strip, row = divide(start, rows)
     pattern = lay_pattern(walk.dims, row_rank, pointer_as(workspace, int64))
     row_stride = walk.dims[3 * row_rank + 1] if rows > 1 else 0
+    first_pace = _SCATTERED if _is_scattered(walk) else 0
     past_cache = is_big != 0 and (address_of(out) | unit) % PAST_CACHE_ALIGNMENT == 0
     for _ in range(start, stop):
         tile_number, piece = divide(strip, pieces) if pieces > 1 else (strip, 0)
@@ -158,11 +179,12 @@ def gather_units(
         count = min(tile, across - first)
         base, index_at = locate(row * across, walk.dims)
         if first != resolved_first or index_at != resolved_at:
-            resolved_first, resolved_at, pace = first, index_at, 0
+            resolved_first, resolved_at, pace, has_pace = first, index_at, first_pace, False
             resolve(walk, pattern, first, count, index_at, offsets)
-        elif pace == 0 and walk.has_indices != 0:
+        elif not has_pace and walk.has_indices != 0:
             low, high = key_range(offsets, count)
-            pace = (high - low) // count + 1 if high - low < VECTOR_BYTES * count else -1
+            pace = (high - low) // count + 1 if high - low < VECTOR_BYTES * count else first_pace
+            has_pace = True
         skipped = piece * _PIECE_BYTES
         target, source = advanced(out, (row * across + first) * unit + skipped), advanced(walk.x, base + skipped)
         word = unit if walk.mode != ZERO else 0

@@ -6,12 +6,12 @@ from ...rules.indices import divide
 
 _BYTES_PER_TASK = 64 << 10  # A microsecond of reading: less would not repay handing it over.
 _TASKS_PER_THREAD = 4  # Spare tasks let the others make up for a thread that starts late.
-_BIG_RESULT_BYTES, _CACHE_BYTES = 8 << 20, 24 << 20
+_BIG_RESULT_BYTES, CACHE_BYTES = 8 << 20, 24 << 20
 
 
 def outgrows_cache(read_bytes: int, written_bytes: int) -> bool:
     """Whether a big result would not stay in the cache beside what is read, and so is better written past it."""
-    return written_bytes >= _BIG_RESULT_BYTES and read_bytes + written_bytes >= _CACHE_BYTES
+    return written_bytes >= _BIG_RESULT_BYTES and read_bytes + written_bytes >= CACHE_BYTES
 
 
 def task_count(device: Device, cost_in_bytes: int, units: int) -> int:
