@@ -23,9 +23,10 @@ from .strided import LANES, load_strided
 from .suppression import ROUND, Kept, begin_round, class_hash, keep, kept_count, make_kept, put_forward, survives
 
 _FIRST_BATCH = 48
-_LONG_LIST, _SAMPLE = 4096, 128
+_LONG_LIST = 4096  # From here, thinning a list can repay taking it in two batches.
+_SAMPLE = 128
 _PART_SIZE, _MOST_PARTS = 64, 128
-_TASK_SIZE = 1024
+_TASK_SIZE = 1024  # In boxes. A task takes parts that lie far apart, since few classes fill only the first ones.
 
 
 class Listing(NamedTuple):

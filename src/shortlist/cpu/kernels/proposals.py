@@ -6,7 +6,7 @@ from ...rules.boxes import Box, to_corners
 from ..vectors import first_lanes, joined, load, prefetch, spread
 from .strided import LANES
 
-_CACHED_LIST = 2048
+_CACHED_LIST = 2048  # Fetching ahead only slows a list whose boxes are in the cache already.
 
 
 @rule

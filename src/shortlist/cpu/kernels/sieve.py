@@ -17,8 +17,10 @@ from .proposals import prefetch_proposals, read_proposals
 from .ranking import HISTOGRAM_BYTES, Ranked, append_chosen, sort_best_first
 from .strided import LANES
 
-MOST_SIEVES, SHORT_LIST = 256, 384
+MOST_SIEVES = 256
+SHORT_LIST = 384  # Beyond this, testing every pair costs more than chains and a grid do.
 _PITCH = SHORT_LIST + SLACK + LANES
+# For each entry: a rival, its place among the kept, and a spare key and index for the sort.
 STAGING_BYTES = HISTOGRAM_BYTES + (6 * 8 + 4 + 8 + 4) * _PITCH
 # In the time that one kept box takes to test LANES candidates: what reading those costs, and what dropping one saves.
 _READING_COST, _SAVING = 8, 10
