@@ -87,6 +87,7 @@ def shared_families(k):
             Case(3, 33_000, k, padded),
             Case(2, 20_001, k, strided),
             Case(5, 20_001, k, by_columns),
+            Case(3, 140_003, k, by_columns),
             Case(1, 30_003, k, two_axes),
         ],
     }

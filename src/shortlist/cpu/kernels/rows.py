@@ -17,6 +17,8 @@ from .work import share_of, task_count
 
 CHUNK = 64  # Kernels may load up to this many elements at once.
 _BYTES_PER_CYCLE = 16
+_SHARED_BYTES = 256 << 10  # Interleaved rows are read in pieces this wide, which a core's own cache holds.
+_LEAST_FOR_EACH_WINNER = 2048
 MAX_PIECE = 1 << 30  # Indices within a piece are int32.
 
 
@@ -62,7 +64,7 @@ def next_run(rows: Rows, base: int64, start: int64, count: int64, staging: Point
 @rule
 def piece_of(rows: Rows, unit: int64) -> tuple[int64, int64, int64, int64]:
     """A unit of work's row (or tile of rows), where it starts and stops along that, and its offset in the winners."""
-    row, piece = divide(unit, rows.pieces)
+    piece, row = divide(unit, rows.count)  # Interleaved rows then find their neighbours' reads in the cache.
     start = piece * rows.piece_length
     stop = start + rows.piece_length
     return row, start, stop + (rows.n - stop) * int64(piece == rows.pieces - 1), piece * rows.piece_stride
@@ -130,6 +132,9 @@ def schedule_selection(
     # Rows are cut only if there are too few to go round evenly, since each piece has its own winners to find.
     is_uneven = units < 4 * device.units and units % device.units != 0
     pieces = min(most_pieces, device.units // math.gcd(units, device.units)) if is_uneven and wanted > 1 else 1
+    if problem.rows_interleave and units == problem.row_count:
+        span = n * abs(problem.along[0][1]) * problem.dtype.itemsize
+        pieces *= max(1, min(span // _SHARED_BYTES, n // (_LEAST_FOR_EACH_WINNER * k), most_pieces) // pieces)
     pieces = max(pieces, ceil_div(n, MAX_PIECE))
     piece_length = n // pieces
     outputs = problem.row_count * k
