@@ -11,6 +11,7 @@ from ..language import (
     bitcast,
     convert,
     float32,
+    inlined,
     int32,
     int64,
     integer_type,
@@ -220,7 +221,7 @@ def _read_prior(decoding: Decoding, image: int64, anchor: int64) -> Box:
     return prior
 
 
-@routine
+@inlined
 def decode_box(decoding: Decoding, image: int64, anchor: int64, label: int64) -> Box:
     """The xyxy corners that suppression sees for one candidate."""
     box = read_box(decoding.boxes, image, anchor, label)
