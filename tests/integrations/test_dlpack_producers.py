@@ -125,6 +125,16 @@ def test_a_strided_producer_gets_results_of_its_own_kind_or_else_numpy():
     assert_same(sl.topk(Producer(x), 2, axis=1), sl.topk(x, 2, axis=1))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_nms_takes_producers_that_tell_neither_shape_nor_dtype(dtype):
+    torch = pytest.importorskip("torch")
+    boxes = np.float32([[0, 0, 9, 9], [0, 0, 9, 8], [20, 20, 30, 30], [40, 40, 50, 50]])
+    scores = Producer(torch.tensor([0.5, 0.9, 0.6, 0.3], dtype=getattr(torch, dtype)))
+    assert sl.nms(Producer(boxes), scores, 0.5, score_threshold=0.4).tolist() == [1, 2]
+    scores.dtype, scores.shape = "a name of its own", (4,)
+    assert sl.nms(Producer(boxes), scores, 0.5, score_threshold=0.4).tolist() == [1, 2]
+
+
 def test_plain_dlpack_results_can_be_trimmed_and_mapped_to_the_image():
     """On CUDA, these are what a producer with no `from_dlpack` gets."""
     head = make_inputs()[0]

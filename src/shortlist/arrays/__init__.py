@@ -14,7 +14,7 @@ import numpy as np
 
 from .base import Detour, Library, Operand, UnsupportedError
 
-__all__ = ["SIGNATURES", "Detour", "Library", "Operand", "operand_of", "signature", "to_host"]
+__all__ = ["SIGNATURES", "Detour", "Library", "Operand", "described", "operand_of", "signature", "to_host"]
 
 # (module, class, adapter). A library is considered only if the user has imported it.
 _ADAPTERS = (
@@ -57,12 +57,24 @@ def operand_of(key: Any, operator: str, argument: str) -> Operand | Detour | Non
         raise error.naming(operator, argument) from None
 
 
-def to_host(array: Any, operator: str, argument: str) -> np.ndarray:
-    """A small array of settings as a NumPy array. On a GPU this waits for the device."""
+def _in_memory(array: Any, operator: str, argument: str) -> tuple[Any, Operand | Detour | None]:
+    """The array once any conversion is made, and what it then stands for."""
     operand = operand_of(signature(array), operator, argument)
     if isinstance(operand, Detour) and operand.convert:
         try:
-            return to_host(operand.convert(array, None), operator, argument)
+            return _in_memory(operand.convert(array, None), operator, argument)
         except UnsupportedError as error:
             raise error.naming(operator, argument) from None
+    return array, operand
+
+
+def described(array: Any, operator: str, argument: str) -> Any:
+    """Something with the array's `shape` and `dtype`, which a list or a bare DLPack producer lacks."""
+    array, operand = _in_memory(array, operator, argument)
+    return operand.spec if isinstance(operand, Operand) else array
+
+
+def to_host(array: Any, operator: str, argument: str) -> np.ndarray:
+    """A small array of settings as a NumPy array. On a GPU this waits for the device."""
+    array, operand = _in_memory(array, operator, argument)
     return operand.library.to_host(array) if isinstance(operand, Operand) and operand.library else np.asarray(array)

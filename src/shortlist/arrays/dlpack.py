@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..dtypes import DTYPES, dtype_name
 from .base import Detour
 from .capsule import View, view_of
 from .views import library_on
@@ -23,21 +22,11 @@ def _adopt(op: str, first: Any, result: View) -> Any:
     return library_on("cpu").to_host(result) if result.device == "cpu" and result.dtype != "bfloat16" else result
 
 
-def _refuse_undescribed(boxes: Any, scores: Any) -> None:
-    """`nms` reads these attributes before it looks for an adapter."""
-    if not hasattr(boxes, "shape") and hasattr(boxes, "__dlpack__"):
-        raise TypeError(f"nms: boxes must have a shape attribute, got a {type(boxes).__name__} without one")
-    if hasattr(scores, "__dlpack__") and hasattr(scores, "dtype") and dtype_name(scores.dtype) not in DTYPES:
-        raise TypeError(f"nms: scores must have one of the dtypes {', '.join(DTYPES)}, got {scores.dtype}")
-
-
 def borrowing(adopt: Adopt) -> Callable[[Any], tuple[Any, ...]]:
     """The `signature` function of the producers whose results `adopt` makes."""
 
     def handle(request: Any, operands: list[Any], run: Callable[[Any], Any]) -> Any:
         op = request.operator.name
-        if op == "nms":
-            _refuse_undescribed(*request.arrays[:2])
         viewed = detour.converted(request, operands)
         if operands[0] is not detour:
             return run(viewed)

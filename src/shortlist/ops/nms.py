@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import to_host
+from ..arrays import described
 from ..dtypes import DTYPES, DType, dtype_name
 from ..integrations.tracing import is_traced, traced
 from ..language import float32, float64, int8, int64
@@ -91,13 +91,20 @@ NMS = Operator("nms", ("boxes", "scores", "classes"), _describe)
 @functools.lru_cache(maxsize=256, typed=True)
 def _lowest_key(score_dtype: Any, threshold: float | None) -> int | None:
     """The lowest score key that passes, or None if none does."""
-    dtype = DTYPES.get(dtype_name(score_dtype), DTYPES["int8"])  # Validation refuses the others.
+    dtype = DTYPES[dtype_name(score_dtype)]
     if threshold is None:
         return dtype.bits.min + (dtype.kind == "f")  # The lowest key of all is NaN's.
     if dtype.kind == "f":
         threshold = (number if dtype.itemsize == 8 else float32_number)("nms", "score_threshold", threshold)
     lowest = lowest_key_above(threshold, dtype)
     return lowest if lowest <= dtype.bits.max else None
+
+
+def _count_and_lowest(boxes: Any, scores: Any, threshold: float | None) -> tuple[int, int | None]:
+    """For arrays whose own attributes do not tell. If the adapters cannot either, validation refuses the call."""
+    shape = getattr(described(boxes, "nms", "boxes"), "shape", ())
+    dtype = getattr(described(scores, "nms", "scores"), "dtype", None)
+    return (shape[0], _lowest_key(dtype, threshold)) if shape and dtype_name(dtype) in DTYPES else (0, None)
 
 
 def _plain_threshold(threshold: Any) -> float:
@@ -141,10 +148,10 @@ def nms(
         max_candidates = limit("nms", "max_candidates", max_candidates)
         max_detections = limit("nms", "max_detections", max_detections)
     arrays, options = (boxes, scores, classes), (box_format, max_candidates, max_detections)
-    shape = boxes.shape if hasattr(boxes, "shape") else np.shape(boxes)
-    count = shape[0] if shape else 0
-    dtype = scores.dtype if hasattr(scores, "dtype") else to_host(scores, "nms", "scores").dtype
-    lowest = _lowest_key(dtype, score_threshold)
+    try:
+        count, lowest = boxes.shape[0], _lowest_key(scores.dtype, score_threshold)
+    except (AttributeError, LookupError):
+        count, lowest = _count_and_lowest(boxes, scores, score_threshold)
     scalars = (0, 0, iou_threshold, eta) if lowest is None else (count, lowest, iou_threshold, eta)
     runner = None
     if getattr(scores, "shape", None) == (count,) and (classes is None or getattr(classes, "shape", None) == (count,)):
