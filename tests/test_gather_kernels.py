@@ -163,8 +163,8 @@ def test_gathers_from_transposed_and_channels_last_views(device, rng, dtype):
 
 def test_a_transposed_gather_takes_any_length_with_one_plan(device, rng):
     for rows, picks in (600, 601), (590, 577):
-        x, indices = any_bits(rng, (1830, rows), "float32").T, rng.integers(-rows, rows, picks)
-        for view in x, x.reshape(rows, 2, 915).mT:
+        x, indices = any_bits(rng, (3660, rows), "float32").T, rng.integers(-rows, rows, picks)
+        for view in x, x.reshape(rows, 2, 1830).mT:
             assert_same_bits(device.run(sl.index_select, view, indices), view[indices])
 
 

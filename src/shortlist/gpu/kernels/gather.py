@@ -120,7 +120,7 @@ def tiles(problem: Gather, device: Device) -> Schedule | Refusal:
             return _tiles_launch(problem, device, step, source, target, nearest)
         return _words_launch(problem, device, step, source, target)
 
-    is_suited = _reaches(first)[0] >= 8 * first.unit and first.positions >= 2**20
+    is_suited = _reaches(first)[0] >= 8 * first.unit and first.positions >= 2**21
     return _schedule(problem, device, launch_for)._replace(
         drawback="" if is_suited else "the cache makes up for so little scattering"
     )

@@ -95,7 +95,7 @@ def settle_block(queue: Queue, start: int64, size: int64, flags: int64, out: Poi
     count = int32(0)
     if start > 0:
         count = int32(queue.kept_count[0])
-    for flag in range(max(size, group_size()) + int64(local_id()), select(start == 0, flags, 0), group_size()):
+    for flag in range(size + int64(local_id()), select(start == 0, flags, 0), group_size()):
         queue.pruned[flag] = 0
     # Pruning knows nothing of eta, so with it the survivors meet the earlier keeps again.
     already_met = select(still_adapting(threshold, eta), 0, count)
@@ -113,8 +113,8 @@ def settle_block(queue: Queue, start: int64, size: int64, flags: int64, out: Poi
         queue.kept_count[0] = int64(count)
 
 
-@register(Suppression, "gpu", block=(1024, 2048, 4096), first=(256, 512, 1024))
-def blocks(problem: Suppression, device: Device, block: int = 2048, first: int = 0) -> Schedule | Refusal:
+@register(Suppression, "gpu", block=(1024, 2048, 4096))
+def blocks(problem: Suppression, device: Device, block: int = 2048) -> Schedule | Refusal:
     proposals, dtype, scratch = problem.proposals, problem.score_dtype, Scratch()
     if refusal := refuse_inexact(device, proposals.REAL is float64):
         return refusal
@@ -134,10 +134,10 @@ def blocks(problem: Suppression, device: Device, block: int = 2048, first: int =
         proposals, order, COUNT, problem.max_candidates, problem.max_kept, kept, REPORT, scratch.take(int32, block)
     )
     size = min(_PRUNE_GROUP, device.max_group_size)
-    start, first = 0, first or (_BATCH if problem.max_candidates <= _BATCH else _BATCH // 2)
+    start = 0
     while start < problem.max_candidates:
         # Many early candidates are kept, and a block's own pairs are one group's work, so early blocks are small.
-        length = min(block, max(first, start))
+        length = min(block, max(_BATCH, start))
         if start:
             slices = min(ceil_div(min(start, problem.max_kept), _LEAST_RUN), ceil_div(8 * device.units * size, length))
             launches.append(Launch(prune_block, (queue, start, length, slices), length // size * slices, size))

@@ -91,7 +91,7 @@ def _columns_per_item(problem: Selection, device: Device, registers: int, most: 
     aligned = math.gcd(problem.columns, problem.alignment // itemsize, most, *strides)
     if aligned > 1 and aligned * itemsize >= 8:
         return aligned, 1
-    spaced = min(most, 4, WIDEST_LOAD // itemsize)
+    spaced = min(most, 4 if itemsize == 1 else 2)
     return (spaced, SUBGROUP) if spaced > 1 and problem.columns >= 2 * spaced * SUBGROUP else (1, 1)
 
 
@@ -163,7 +163,9 @@ def registers(problem: BestK, device: Device, team: int = 0) -> Schedule | Refus
 def _collector_shape(problem: BestK, device: Device, rows: Rows, group: int) -> tuple[int, int, int]:
     """The group size, the ranks for each work-item, and the room for chunk numbers: at least half as many."""
     waves = problem.row_count / device.units
-    usual = 1024 if waves <= 1 and problem.k > 512 else 512 if waves <= 2 else 256 if waves <= 4 else 128
+    # Launched early, smaller groups share the first multiprocessors that fall free, and leave the others idle.
+    fills_one = problem.k > 512 or (waves > 1 / 4 and problem.n > 8192)
+    usual = 1024 if waves <= 1 and fills_one else 512 if waves <= 2 else 256 if waves <= 4 else 128
     group = _group(device, group or max(usual, power_of_two_from(ceil_div(problem.k, 4))))
     while rows.RANK is uint128 and group > 512:
         group //= 2
@@ -180,7 +182,7 @@ def _chunk_levels(problem: BestK, device: Device, vectors: int) -> tuple[float, 
         for shift in range(1, largest_shift(device) + 1):
             fan = per_vector << shift
             top = (vectors >> shift) / fan ** (levels - 1)
-            reread = 2 * problem.k * levels * fan
+            reread = (3 if problem.k <= 128 else 2) * problem.k * levels * fan
             written = problem.row_count * (vectors >> shift) / 100  # All groups share the bandwidth for these.
             options.append((2 * top + reread + written + (levels - 1) * _LEVEL_COST, levels, shift))
     return min(options)
@@ -216,7 +218,7 @@ def group_per_row(problem: BestK, device: Device, group: int = 0) -> Schedule | 
     if 2 * k > group * items:
         return Refusal(f"local memory has room for k up to {group * items // 2}, not {k}")
     arguments = rows, problem.winners, k, Levels(no_array(problem.x.element), 0, 0, 0), items, room
-    drawback = "so short a row is sorted whole sooner" if problem.n <= min(2048, 4 * k + 256) else ""
+    drawback = "so short a row is sorted whole sooner" if problem.n <= min(1024, 4 * k + 256) else ""
     return Schedule([Launch(top_by_group, arguments, problem.row_count, group)], drawback=drawback)
 
 
