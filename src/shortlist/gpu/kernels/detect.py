@@ -183,13 +183,14 @@ def _kept_capacity(problem: Detection, group: int) -> int:
 
 
 @register(Detection, "gpu", group=(256, 512, 1024), slices=(1, 4, 8))
-def scan_and_suppress(problem: Detection, device: Device, group: int = 1024, slices: int = 0) -> Schedule | Refusal:
+def scan_and_suppress(problem: Detection, device: Device, group: int = 0, slices: int = 0) -> Schedule | Refusal:
     scoring, decoding, images, scratch = problem.scoring, problem.decoding, problem.images, Scratch()
     fields = [part for part in (*scoring, *decoding) if isinstance(part, Field)]
     if refusal := refuse_inexact(device, any(field.DTYPE == "float64" for field in fields)):
         return refusal
     if max(problem.slots, images * problem.slots * (problem.row_count is not None)) >= NO_LIMIT:
         return Refusal(f"it takes under {NO_LIMIT} detections")
+    group = group or (512 if scoring.anchors <= 1024 else 1024)  # Idle work-items still slow each barrier.
     size, group = min(256, device.max_group_size), min(group, device.max_group_size)
     pitch = most_candidates(scoring)
     lists = Lists(
