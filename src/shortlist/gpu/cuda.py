@@ -15,6 +15,7 @@ from .lowering import Lowered, lower_launch
 
 _LOCAL_BYTES = 48 << 10  # More needs an opt-in.
 _MAX_GROUP_SIZE = 1024
+_MAX_GROUPS = 2**31 - 1
 _TYPICAL = "not present", 108
 
 
@@ -128,6 +129,10 @@ def _launcher() -> Callable[..., int]:
 
 def _configuration(launch: Launch, index: int) -> Any:
     """From sm_90, a kernel may be set up while the one before still runs. It begins by waiting for that one."""
+    if launch.groups > _MAX_GROUPS:
+        raise ValueError(
+            f"shortlist: this call needs {launch.groups} work-groups, and CUDA takes at most {_MAX_GROUPS}; split it"
+        )
     driver = _driver()
     configuration, early_start = driver.CUlaunchConfig(), driver.CUlaunchAttribute()
     configuration.gridDimX, configuration.blockDimX = launch.groups, launch.group_size
