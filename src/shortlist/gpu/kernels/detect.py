@@ -190,7 +190,8 @@ def scan_and_suppress(problem: Detection, device: Device, group: int = 0, slices
         return refusal
     if max(problem.slots, images * problem.slots * (problem.row_count is not None)) >= NO_LIMIT:
         return Refusal(f"it takes under {NO_LIMIT} detections")
-    group = group or (512 if scoring.anchors <= 1024 else 1024)  # Idle work-items still slow each barrier.
+    is_small = scoring.anchors <= 1024 or scoring.anchors * scoring.classes <= 4096
+    group = group or (512 if is_small else 1024)  # Idle work-items still slow each barrier.
     size, group = min(256, device.max_group_size), min(group, device.max_group_size)
     pitch = most_candidates(scoring)
     lists = Lists(
