@@ -33,6 +33,7 @@ _GROUP = 256
 _ITEMS_PER_UNIT = 1024  # Work-items that keep a multiprocessor's memory pipeline full.
 _MAX_INSERTED = 16
 _FEW_STEPS = 8  # A work-item can have so many loads in flight.
+_LONG_ROW = 8192  # Teams would take several turns of scattered loads over a longer one.
 _TILE_BYTES = 16 << 10
 _LEVEL_COST = 40_000  # A further level of peaks costs a group as much as reading this many elements.
 _LAUNCH_COST = 40_000  # Likewise for the launch that finds the first level.
@@ -95,6 +96,21 @@ def _columns_per_item(problem: Selection, device: Device, registers: int, most: 
     return (spaced, SUBGROUP) if spaced > 1 and problem.columns >= 2 * spaced * SUBGROUP else (1, 1)
 
 
+def _drawback_of_columns(problem: Selection, device: Device, teams: int, pieces: int) -> str:
+    """The limits are fitted to timings of all the kernels on random shapes and views."""
+    n, k, count = problem.n, problem.k, problem.row_count
+    if n * k <= 3 * _FEW_STEPS or (n <= 2 * _FEW_STEPS and count >= 64 * device.units):
+        return ""
+    if not problem.rows_interleave or teams * pieces < min(count * n // 64, 4096):
+        return "its loads would be scattered, or too few at once"
+    if n > _LONG_ROW:
+        return ""
+    if pieces > 1 and (k > 2 or problem.rows[0][0] < 4):
+        return "the rows are too short to repay merging their pieces"
+    is_small = count < 60 * device.units and count * n < 4096 * device.units
+    return "in so small a job, scattered loads cost less than a long walk" if is_small else ""
+
+
 @register(BestIndex, "gpu", loads=(4, 8), width=(2, 8))
 @register(BestK, "gpu", loads=(4, 8), width=(2, 8))
 def columns(
@@ -111,10 +127,7 @@ def columns(
     partial = scratch.take(rows.RANK, problem.row_count * pieces * k) if pieces > 1 else no_array(rows.RANK)
     arguments = rows, problem.winners, k, teams, pieces, partial, _register_count(k), width, spacing, loads
     launch = Launch(insert_down_columns, arguments, ceil_div(teams * pieces, group), group)
-    is_busy = teams * pieces >= min(problem.row_count * n // 64, 4096)
-    is_large = problem.row_count * n >= 4096 * device.units  # In a smaller job, scattered loads cost little.
-    is_suited = (n <= _FEW_STEPS and (k <= 2 or is_large)) or (problem.rows_interleave and is_busy and is_large)
-    drawback = "" if is_suited else "its loads would be scattered, or too few at once"
+    drawback = _drawback_of_columns(problem, device, teams, pieces)
     return Schedule([launch, *_merge_launch(problem, device, rows, partial, pieces)], scratch.bytes, drawback=drawback)
 
 
@@ -156,8 +169,11 @@ def registers(problem: BestK, device: Device, team: int = 0) -> Schedule | Refus
         return Refusal(f"it takes rows of up to {team * most * WIDEST_LOAD} bytes, and k up to {min(team, 32)}")
     arguments = rows, problem.winners, k, team, power_of_two_from(ceil_div(vectors, team))
     launch = Launch(top_in_registers, arguments, ceil_div(problem.row_count * team, group), group)
-    is_slow = team > 32 and k * max(vectors, 2 * team) > (24 if problem.n > 1024 else 16) * team
-    return Schedule([launch], drawback="k rounds across a whole group take longer than a sort" if is_slow else "")
+    if team > 32:
+        is_slow = k * max(vectors, 2 * team) > (24 if problem.n > 1024 else 16) * team
+    else:
+        is_slow = k > 8 and problem.row_count <= 8 * device.units and problem.n <= 256
+    return Schedule([launch], drawback="k rounds take longer than a sort" if is_slow else "")
 
 
 def _collector_shape(problem: BestK, device: Device, rows: Rows, group: int) -> tuple[int, int, int]:
