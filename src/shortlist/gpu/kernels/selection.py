@@ -113,9 +113,7 @@ def _drawback_of_columns(problem: Selection, device: Device, teams: int, pieces:
 
 @register(BestIndex, "gpu", loads=(4, 8), width=(2, 8))
 @register(BestK, "gpu", loads=(4, 8), width=(2, 8))
-def columns(
-    problem: Selection, device: Device, items_per_unit: int = 512, loads: int = 8, width: int = 8
-) -> Schedule | Refusal:
+def columns(problem: Selection, device: Device, loads: int = _FEW_STEPS, width: int = 8) -> Schedule | Refusal:
     """Neighbouring work-items take neighbouring rows. Too few rows are cut into pieces, and merged afterwards."""
     n, k = problem.n, problem.k
     if k > _MAX_INSERTED:
@@ -123,7 +121,7 @@ def columns(
     rows, group, scratch = rows_of(problem), _group(device, 128), Scratch()
     width, spacing = _columns_per_item(problem, device, _register_count(k) * rows.RANK.bytes // 4, width)
     teams = problem.row_count // problem.columns * ceil_div(problem.columns, width * spacing) * spacing
-    pieces = max(1, min(device.units * items_per_unit // teams, n // (8 * k), 8192 // k**2 if n > 64 else 1))
+    pieces = max(1, min(device.units * _ITEMS_PER_UNIT // 2 // teams, n // (8 * k), 8192 // k**2 if n > 64 else 1))
     partial = scratch.take(rows.RANK, problem.row_count * pieces * k) if pieces > 1 else no_array(rows.RANK)
     arguments = rows, problem.winners, k, teams, pieces, partial, _register_count(k), width, spacing, loads
     launch = Launch(insert_down_columns, arguments, ceil_div(teams * pieces, group), group)
