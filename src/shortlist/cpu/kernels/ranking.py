@@ -45,7 +45,7 @@ from ..vectors import (
 from .network import sort_words
 from .strided import LANES
 
-_MOST_TO_COUNT = 96  # Comparing all pairs is quickest for up to three vectors, but counts must fit an int8.
+MOST_TO_COUNT = 96  # Comparing all pairs is quickest for up to three vectors, but counts must fit an int8.
 _MOST_FOR_NETWORK = 3072  # Longer lists leave too few bits of a word for the key.
 _LAST_WORD = int32.max
 HISTOGRAM_BYTES = 4 * 256
@@ -158,7 +158,7 @@ def keep_best(items: Ranked, count: int64, wanted: int64, slack: int64) -> tuple
 
 
 @routine
-def _sort_by_counting(items: Ranked, count: int64, into: Ranked) -> None:
+def sort_by_counting(items: Ranked, count: int64, into: Ranked) -> None:
     lanes, keys = lanes_of(items.keys), items.keys
     places = advanced(into.keys, count)
     for at in range(0, count, lanes):
@@ -277,7 +277,7 @@ def _sort_top_bits_first(items: Ranked, count: int64, spare: Ranked, histogram: 
 @inlined
 def sort_best_first(items: Ranked, count: int64, spare: Ranked, histogram: Pointer) -> Ranked:
     """Returns whichever of `items` and `spare` ends up sorted."""
-    if count > min(3 * lanes_of(items.keys), _MOST_TO_COUNT):
+    if count > min(3 * lanes_of(items.keys), MOST_TO_COUNT):
         return _sort_top_bits_first(items, count, spare, histogram)
-    _sort_by_counting(items, count, spare)
+    sort_by_counting(items, count, spare)
     return spare

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...language import Pointer, Value, int32, int64, kernel, maximum, routine, select
+from ...language import Pointer, Value, inlined, int32, int64, kernel, maximum, routine, select
 from ...ops.selection import BestK
 from ...planning.devices import Device
 from ...planning.registry import register
@@ -25,12 +25,14 @@ from ..vectors import (
 )
 from .ranking import (
     HISTOGRAM_BYTES,
+    MOST_TO_COUNT,
     Ranked,
     bar_for,
     keep_best,
     kth_in_vectors,
     reaching,
     sort_best_first,
+    sort_by_counting,
 )
 from .rows import (
     CHUNK,
@@ -44,6 +46,7 @@ from .rows import (
 )
 from .work import share_of
 
+_FEW = 64  # So many winners and an eighth more can be sorted by counting.
 _BLOCK = 4 * CHUNK
 
 
@@ -138,8 +141,14 @@ def _list_all(
     return count
 
 
-@kernel
-def top_in_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, sizes: Sizes) -> None:
+@inlined
+def _sort_few(items: Ranked, count: int64, spare: Ranked, histogram: Pointer) -> Ranked:
+    sort_by_counting(items, count, spare)
+    return spare
+
+
+@inlined
+def _top(task: int64, workspace: Pointer, rows: Rows, winners: Winners, sizes: Sizes, most: int64, sort: Value) -> None:
     """Bound, filter, finish: one read finds a bar that about k elements reach, and only their blocks are read again.
 
     The cost does not depend on the order of the data, or on its ties.
@@ -157,13 +166,24 @@ def top_in_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, s
             count = _list_all(rows, base, start, stop, sizes.span, found, advanced(keys, 2 * room))
         else:
             count = _gather_candidates(rows, base, start, stop, sizes, found, advanced(keys, 2 * room))
-        if count > k + (k >> 1) + 32:
+        if count > min(k + (k >> 1) + 32, most):
             count = keep_best(found, count, k, k >> 3)[0]
-        best = sort_best_first(found, count, spare, histogram)
+        best = sort(found, count, spare, histogram)
         for slot in range(k):
             # `count` is under k only if another thread changed the array meanwhile.
             index = start + best.indices[slot] if slot < count else start
             store_winner(rows, winners, at + piece_at + slot * winners.slot_stride, base, index)
+
+
+@kernel
+def top_few_in_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, sizes: Sizes) -> None:
+    """Without the sorts for long lists, which would take a third of the time to compile."""
+    _top(task, workspace, rows, winners, sizes, int64(MOST_TO_COUNT), _sort_few)
+
+
+@kernel
+def top_in_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, sizes: Sizes) -> None:
+    _top(task, workspace, rows, winners, sizes, sizes.capacity, sort_best_first)
 
 
 @register(BestK, "cpu", delegates_per_k=(2, 8))
@@ -185,4 +205,5 @@ def rows(problem: BestK, device: Device, delegates_per_k: int = 0) -> Schedule |
     cycles = cycles_along_rows(problem)
     if problem.winners.slot_stride != 1 and 1 < problem.row_count < 32 and cycles < 200 * k:
         device = device._replace(units=1)  # Threads would fight over the cache lines that their winners share.
-    return schedule_selection(problem, device, top_in_rows, problem.row_count, workspace, sizes, cycles=cycles)
+    top = top_few_in_rows if k <= _FEW else top_in_rows
+    return schedule_selection(problem, device, top, problem.row_count, workspace, sizes, cycles=cycles)
