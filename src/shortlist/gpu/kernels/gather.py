@@ -121,9 +121,8 @@ def tiles(problem: Gather, device: Device) -> Schedule | Refusal:
         return _words_launch(problem, device, step, source, target)
 
     is_suited = _reaches(first)[0] >= 8 * first.unit and first.positions >= 2**21
-    return _schedule(problem, device, launch_for)._replace(
-        drawback="" if is_suited else "the cache makes up for so little scattering"
-    )
+    drawback = "" if is_suited else "the cache makes up for so little scattering"
+    return _schedule(problem, device, launch_for)._replace(drawback=drawback)
 
 
 @register(Gather, "gpu", vectors=(1, 2, 4))

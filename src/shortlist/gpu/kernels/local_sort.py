@@ -12,7 +12,7 @@ from ..primitives import atomic_add, barrier, group_size, last_bit, local_array,
 
 _MOST_SPLITTERS = 256
 _ALL_PAIRS = 128  # Up to so many ranks, the sample is all of them.
-_FEWEST_ALL_PAIRS = 64  # The same in a small group, whose work-items would each have too many pairs.
+_ALL_PAIRS_IN_SMALL_GROUP = 64  # Its work-items would each have too many pairs.
 _BLOCK = 16
 _STEP = 4
 
@@ -179,10 +179,8 @@ def sort_ranks(sorter: Sorter, count: int32, wanted: int32, only_bound: Value) -
     The caller needs no barrier before or after.
     """
     ROOM = _splitter_room()
-    wanted, is_whole = (
-        max(min(wanted, count), 1),
-        count <= min(_ALL_PAIRS if group_size() > 128 else _FEWEST_ALL_PAIRS, ROOM),
-    )
+    wanted = max(min(wanted, count), 1)
+    is_whole = count <= min(_ALL_PAIRS if group_size() > 128 else _ALL_PAIRS_IN_SMALL_GROUP, ROOM)
     size = select(
         is_whole,
         max(2 * count - 1, _BLOCK),
