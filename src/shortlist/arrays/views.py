@@ -47,7 +47,7 @@ class HostViews(Library):
         return view
 
     def first(self, array: View, count: int) -> View:
-        return dataclasses.replace(array, shape=(count,))
+        return array[:count]
 
 
 def _driver(function: str, *arguments: Any) -> Any:
