@@ -177,7 +177,7 @@ def _top(task: int64, workspace: Pointer, rows: Rows, winners: Winners, sizes: S
 
 @kernel
 def top_few_in_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, sizes: Sizes) -> None:
-    """Without the sorts for long lists, which would take a third of the time to compile."""
+    """Without the sorts for long lists, which are slow to compile."""
     _top(task, workspace, rows, winners, sizes, int64(MOST_TO_COUNT), _sort_few)
 
 

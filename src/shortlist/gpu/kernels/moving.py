@@ -58,6 +58,7 @@ def _places_from(dims: Values, position: Value, total: Value, ITEMS: int, IN_ONE
 
 @routine
 def _shifted(walk: Walk, place: _Place, index: Value) -> _Place:
+    """The place that an index leads to. Only one that is negative or out of range needs the mode's rules."""
     offset, exists = place.offset + like(place.offset, index) * like(place.offset, walk.axis_stride), place.exists
     if uint64(index) >= uint64(walk.bound):
         shift = shift_of(walk, index)
@@ -125,6 +126,7 @@ class Side(NamedTuple):
 
 @routine
 def _in_tile(place: _Place, side: Side, tile: int64, step: int32) -> _Place:
+    """`place`, moved along a side to the given step of a tile."""
     position = like(place.offset, tile << int64(side.shift)) + like(place.offset, step)
     offset = place.offset + position * like(position, side.stride)
     index_at = place.index_at + position * like(position, side.index_stride)

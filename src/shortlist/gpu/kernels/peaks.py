@@ -23,7 +23,7 @@ class Levels(NamedTuple):
 
     peaks: Pointer
     count: int32
-    pitch: int32  # The peaks of a row at level 0, and from row to row at all. Levels are whole batches apart.
+    pitch: int32  # A row's peaks at level 0. Rows are this far apart at every level, and levels a batch apart.
     shift: int32  # A chunk is 2^shift vectors of the level below, at every level.
 
 

@@ -145,7 +145,7 @@ def _two_highest(scoring: Scoring, row: Pointer, first: int32, SLICES: int) -> t
     """The highest foreground logit of a slice of the classes, its label, and the second highest."""
     peak, peak_label, second = float32(float("-inf")), first, float32(float("-inf"))
     classes, start, stride = int32(scoring.classes), first, scoring.scores.class_stride
-    source = advanced(row, int64(first) * stride)  # Stepping a pointer takes a fifth of the work of indexing the row.
+    source = advanced(row, int64(first) * stride)  # Stepping a pointer takes less work than indexing the row.
     while start < classes:
         logits = [float32(float("-inf")) for _ in unrolled(_LOADS if SLICES > 1 else 2)]
         left, background, peak_step = classes - start, int32(scoring.background) - start, peak_label - start
