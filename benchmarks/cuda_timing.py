@@ -70,7 +70,7 @@ def graph_us(calls: Runs) -> tuple[float, Any]:
 def profiled_launches(calls: Runs, wait: Callable[[Any], Any] = synchronize) -> list[tuple[str, float]]:
     """One call's kernels and copies with their median microseconds, whichever library launched them.
 
-    Their sum leaves out the gaps between launches, which a graph's time includes.
+    Their sum leaves out the gaps between launches, which a graph's time includes. Overlaps count once.
     """
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         wait(call_all(calls))
@@ -83,6 +83,10 @@ def profiled_launches(calls: Runs, wait: Callable[[Any], Any] = synchronize) -> 
     if not events:
         raise RuntimeError("the profiler saw no work on the device")
     events.sort(key=lambda event: event["ts"])
+    busy_until = 0.0
+    for event in events:
+        end = max(busy_until, event["ts"] + event["dur"])
+        event["dur"], busy_until = end - max(busy_until, event["ts"]), end
     each, extra = divmod(len(events), len(calls))
     if extra:
         return [(f"mean of {len(events)} launches in {len(calls)} calls", sum(e["dur"] for e in events) / len(calls))]
