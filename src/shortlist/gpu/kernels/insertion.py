@@ -52,20 +52,28 @@ def _drop_first(best: Values) -> None:
 
 
 @rule
+def _is_one_load(COLUMNS: int, SPACING: int) -> bool:
+    """Whether a work-item's rows are neighbours that come packed in one aligned word."""
+    return SPACING == 1 and COLUMNS > 1
+
+
+@rule
 def _load_columns(source: Pointer, COLUMNS: int, SPACING: int) -> Values:
-    if SPACING == 1 < COLUMNS:
+    if _is_one_load(COLUMNS, SPACING):
         return words_of(pointer_as(source, integer_type(COLUMNS * source.type.bytes, signed=False))[0])
     return tuple(source[column * SPACING] for column in range(COLUMNS))
 
 
 @rule
 def _no_columns(source: Pointer, COLUMNS: int, SPACING: int) -> Values:
-    return (uint32(0),) * (COLUMNS * source.type.bytes // 4) if SPACING == 1 < COLUMNS else (like(source, 0),) * COLUMNS
+    if _is_one_load(COLUMNS, SPACING):
+        return (uint32(0),) * (COLUMNS * source.type.bytes // 4)
+    return (like(source, 0),) * COLUMNS
 
 
 @rule
 def _column_keys(rows: Rows, loaded: Values, COLUMNS: int, SPACING: int) -> Values:
-    if SPACING == 1 < COLUMNS:
+    if _is_one_load(COLUMNS, SPACING):
         return keys_in(loaded, rows.x.type, rows.order)
     return tuple(key_of(element, rows.order) for element in loaded)
 
@@ -85,7 +93,7 @@ def _store_columns(rows: Rows, winners: Winners, base: int64, at: int64, ranks: 
     """The winners of neighbouring rows, in whole vectors where the outputs allow it."""
     COLUMNS, step, has_values = len(ranks), rows.dims[2] * SPACING, winners.has_values != 0
     found = [winner_of(rows, base + column * SPACING, ranks[column], has_values) for column in unrolled(COLUMNS)]
-    is_aligned = SPACING == 1 < COLUMNS and step == 1 and at % COLUMNS == 0
+    is_aligned = _is_one_load(COLUMNS, SPACING) and step == 1 and at % COLUMNS == 0
     if is_aligned and winners.index_bytes == 8:
         for pair in unrolled(0, COLUMNS, 2):
             pointer_as(winners.indices, uint128)[(at + pair) // 2] = packed((found[pair][0], found[pair + 1][0]))
