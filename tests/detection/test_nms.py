@@ -45,6 +45,15 @@ def test_each_arrangement_of_boxes_is_suppressed_exactly(device, scene, threshol
     check_nms(device, *proposals(2500, scene), threshold)
 
 
+@pytest.mark.parametrize("threshold", [0, 0.05, 0.3, 0.5, 0.8])
+@pytest.mark.parametrize("scene", SCENES)
+def test_boxes_that_are_kept_late_suppress_those_that_come_much_later(device, scene, threshold):
+    """The strays come first and are all kept, so that the scene's keeps are looked up by place on every device."""
+    strays = np.float32(np.arange(1100)[:, None] * [2, 0, 2, 0] + [0, -9001, 1, -9000])
+    boxes = np.random.default_rng(0).permutation(proposals(4500, scene)[0])
+    check_nms(device, np.vstack([strays, boxes]), np.float32(-np.arange(5600)), threshold)
+
+
 @pytest.mark.parametrize("scene", SCENES)
 def test_short_lists_of_each_arrangement_are_suppressed_exactly(device, scene):
     for count, threshold in itertools.product((17, 384, 385), (0, 0.25, 0.5, 1)):
@@ -99,19 +108,19 @@ def test_overlaps_within_rounding_of_the_threshold_are_decided_by_the_exact_iou(
         check_nms(device, np.float32(boxes * scale), np.float32(-rank), threshold, classes=classes)
 
 
-@pytest.mark.parametrize("scale", [1, 1e-21, 1e18])
-@pytest.mark.parametrize("threshold", [0.0005, 0.3, 0.999])
-def test_a_kept_strip_along_an_edge_is_found_among_many_kept_boxes(device, threshold, scale):
+@pytest.mark.parametrize(("count", "scale"), [(300, 1), (300, 1e-21), (300, 1e18), (3500, 1), (3500, 1e-21)])
+@pytest.mark.parametrize("threshold", [0.0005, 0.05, 0.3, 0.999])
+def test_a_kept_strip_along_an_edge_is_found_among_many_kept_boxes(device, threshold, count, scale):
     """The least part of a box that can suppress it, where so many are kept that a GPU first rules most out."""
     rng = np.random.default_rng(0)
-    low = np.column_stack([np.zeros(300), 10 * np.arange(300)])
-    whole = np.hstack([low, low + rng.uniform(3, 9, (300, 2))])
+    low = np.column_stack([np.zeros(count), 10 * np.arange(count)])
+    whole = np.hstack([low, low + rng.uniform([3, 3], [300, 9], (count, 2))])
     strips = whole * [1, 1, threshold, 1]
-    strips[:, 2] *= 1 + rng.integers(-2, 3, 300) * 1e-7
+    strips[:, 2] *= 1 + rng.integers(-2, 3, count) * 1e-7
     for columns in [0, 1, 2, 3], [1, 0, 3, 2]:
         boxes = np.float32(np.vstack([strips, whole])[:, columns] * scale)
         for mirrored in boxes, -boxes[:, [2, 3, 0, 1]]:
-            check_nms(device, mirrored, np.float32(-np.arange(600)), threshold)
+            check_nms(device, mirrored, np.float32(-np.arange(2 * count)), threshold)
 
 
 def test_a_box_that_is_inverted_one_way_and_endless_the_other_is_kept(device):
@@ -129,6 +138,13 @@ def test_candidates_go_by_falling_score_then_index(device, pattern):
 @pytest.mark.parametrize("count", [65, 1025, 9000])
 def test_a_chain_keeps_every_other_box_across_blocks(device, count):
     check(device, np.arange(0, count, 2), sl.nms, *proposals(count, "chained", "falling"), 0.5)
+
+
+@pytest.mark.parametrize("strands", [2, 31, 33, 1024, 1025])
+def test_interleaved_chains_each_keep_every_other_box(device, strands):
+    link, strand = np.divmod(np.arange(6000), strands)
+    boxes = np.float32(link[:, None] * [3, 0, 3, 0] + strand[:, None] * [0, 2, 0, 2] + [0, 0, 10, 1])
+    check(device, np.flatnonzero(link % 2 == 0), sl.nms, boxes, np.float32(-np.arange(6000)), 0.5)
 
 
 @pytest.mark.parametrize("pattern", ["falling", "constant"])
@@ -194,6 +210,8 @@ def test_float64_boxes_are_compared_in_float64(device):
     assert len(oracles.nms(far, scores, 0.2)) < len(oracles.nms(far.astype(np.float32), scores, 0.2))
     check_nms(device, far, scores, 0.2)
     check_nms(device, far, scores, 0.8, eta=0.99)
+    boxes, scores = proposals(5000, "scattered")
+    check_nms(device, boxes.astype(np.float64) + 2.0**30, scores.astype(np.float64), 0.2)
 
 
 @pytest.mark.parametrize(

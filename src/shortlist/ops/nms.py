@@ -33,9 +33,10 @@ class Suppression:
     max_candidates: int
     max_kept: int
     kept: Ref
+    adapts: bool  # Whether eta is under 1.
 
     def tuning_class(self) -> tuple[Any, ...]:
-        return self.proposals.REAL.name, self.capacity.bit_length(), self.max_kept.bit_length()
+        return self.proposals.REAL.name, self.capacity.bit_length(), self.max_kept.bit_length(), self.adapts
 
 
 def _keep_reported(report: int, inputs: Any, output: Any, libraries: Any, scalars: Any) -> Any:
@@ -43,7 +44,13 @@ def _keep_reported(report: int, inputs: Any, output: Any, libraries: Any, scalar
 
 
 def _describe(
-    boxes: Spec, scores: Spec | None, classes: Spec | None, box_format: Any, max_candidates: Any, max_detections: Any
+    boxes: Spec,
+    scores: Spec | None,
+    classes: Spec | None,
+    box_format: Any,
+    max_candidates: Any,
+    max_detections: Any,
+    adapts: bool,
 ) -> Description:
     scores = required("nms", "scores", scores)
     if len(boxes.shape) != 2 or boxes.shape[1] != 4:
@@ -77,7 +84,7 @@ def _describe(
     considered = min(count, or_no_limit(max_candidates))
     most = min(considered, or_no_limit(max_detections))
     return Description(
-        Suppression(proposals, scores.element, count, considered, most, Ref(3, int64)) if most else None,
+        Suppression(proposals, scores.element, count, considered, most, Ref(3, int64), adapts) if most else None,
         (Spec((most,), "int64", boxes.device),),
         scalar_format=WORD_FORMATS["int64"] * 2 + WORD_FORMATS[real.name] * 2,
         finish=_keep_reported,
@@ -147,7 +154,7 @@ def nms(
     if max_candidates is not None or max_detections is not None:
         max_candidates = limit("nms", "max_candidates", max_candidates)
         max_detections = limit("nms", "max_detections", max_detections)
-    arrays, options = (boxes, scores, classes), (box_format, max_candidates, max_detections)
+    arrays, options = (boxes, scores, classes), (box_format, max_candidates, max_detections, eta < 1)
     try:
         count, lowest = boxes.shape[0], _lowest_key(scores.dtype, score_threshold)
     except (AttributeError, LookupError):

@@ -92,6 +92,12 @@ def intersects(a: Box, b: Box) -> Value:
 
 
 @rule
+def has_area(box: Box) -> Value:
+    """False only for boxes that overlap nothing."""
+    return (box.x1 < box.x2) & (box.y1 < box.y2)
+
+
+@rule
 def area(box: Box) -> Value:
     return (box.x2 - box.x1) * (box.y2 - box.y1)
 
@@ -110,12 +116,15 @@ def may_exceed(a: Box, b: Box, areas: Value, share: Value) -> Value:
 
 
 @rule
-def core_of(box: Box, threshold: Value) -> Box:
-    """Edges moved inwards, and maybe past each other, so far that any box with an IoU above `threshold` `touches` them.
+def least_cover(box: Box, threshold: Value) -> Value:
+    """A box with an IoU above `threshold` covers this share of the width and of the height. 0 if that rounds badly."""
+    return select(area(box) * threshold > 1e-30, threshold * 0.999, 0.0)
 
-    Such a box covers at least that share of the width and of the height, unless that is too little to round well.
-    """
-    share = select(area(box) * threshold > 1e-30, threshold * 0.999, 0.0)
+
+@rule
+def core_of(box: Box, threshold: Value) -> Box:
+    """Edges moved inwards, maybe past each other, so far that any box with an IoU above `threshold` `touches` them."""
+    share = least_cover(box, threshold)
     across, down = (box.x2 - box.x1) * share, (box.y2 - box.y1) * share
     return Box(box.x1 + across, box.y1 + down, box.x2 - across, box.y2 - down)
 

@@ -24,7 +24,7 @@ from ..primitives import advanced, atomic_add, barrier, global_id, group_id, gro
 from .collecting import Reader, collect
 from .local_sort import items_that_fit, make_sorter
 from .scan import COUNT_PITCH, Lists, scan_scores, start_lists, word_of
-from .suppression import LOCAL_BYTES, STAGED, Boxes, Entrant, make_stage, meet_kept, refuse_inexact, settle_batch
+from .suppression import LOCAL_BYTES, Boxes, Entrant, make_stage, meet_kept, refuse_inexact, settle_batch
 from .tables import stored_table
 from .teams import count_flags
 
@@ -126,7 +126,7 @@ def suppress_candidates(
                 passes = int64(atomic_add(tallies, classes + label, 0)) < limits.max_per_class
         competes, rivals = passes & (limits.suppresses != 0), select(limits.agnostic != 0, 0, int32(label))
         entrant = Entrant(box, rivals, competes, limits.threshold, float32(0.0))
-        entrant = meet_kept(entrant, kept, int32(0), kept_count, int32(STAGED), int32(STAGED), stage, limits.eta)
+        entrant = meet_kept(entrant, kept, int32(0), kept_count, stage, limits.eta)
         place, kept_count = settle_batch(entrant, kept, kept_count, int32(kept_pitch), stage, limits.eta)
         passes &= (place >= 0) | ~competes
         if HAS_QUOTAS:

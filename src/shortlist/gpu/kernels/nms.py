@@ -1,30 +1,55 @@
-"""The `nms` entrance to suppression on a GPU: sort, then settle block after block.
+"""`nms` on a GPU: sort, then settle block after block.
 
-One group settles a block. Before that, the whole device prunes it against the boxes already kept, which is most of the
-work, and takes memory linear in the number of boxes.
+The whole device compares a block's candidates with the boxes already kept, and with each other. One group then
+settles the block from that. With eta, a threshold depends on every earlier keep, so the group takes the block in turn.
 """
 
+import math
 from typing import NamedTuple
 
-from ...language import Pointer, float64, int8, int32, int64, kernel, like, routine, select
+from ...language import Pointer, float64, int8, int32, int64, kernel, like, select, uint32, uint128, unrolled
 from ...ops.nms import COUNT, Suppression
 from ...planning.devices import Device
 from ...planning.registry import register
-from ...planning.schedule import REPORT, Launch, Refusal, Schedule, Scratch, ceil_div, round_up
+from ...planning.schedule import REPORT, Launch, Ref, Refusal, Schedule, Scratch, ceil_div, round_up
 from ...routines.addressing import Winners
 from ...routines.detection import Proposals, read_proposal, thresholds_of
-from ...rules.boxes import Box, still_adapting
+from ...rules.boxes import Box, has_area, still_adapting
 from ...rules.indices import divide
 from ...rules.order import order_for, order_key
-from ..primitives import atomic_or, barrier, group_id, group_size, local_id
+from ..primitives import (
+    advanced,
+    atomic_add,
+    atomic_or,
+    barrier,
+    global_id,
+    group_id,
+    group_size,
+    local_array,
+    local_id,
+    packed,
+)
+from .grid import TEAM, Grid, file_box, finds_rival, make_grid
 from .ranks import Rows, rank_type
+from .rounds import BLOCK, UNIT, Rivalry, settle_by_rounds
 from .sorting import sort_launches, whole_rows
-from .suppression import STAGED, Boxes, Entrant, make_stage, meet_kept, refuse_inexact, settle_batch
+from .suppression import (
+    Boxes,
+    Entrant,
+    box_at,
+    make_stage,
+    meet_kept,
+    refuse_inexact,
+    rivals_in,
+    settle_batch,
+    stage_boxes,
+    write_box,
+)
+from .teams import count_flags
 
-_PRUNE_GROUP = 128
-_LEAST_RUN = 16
-_BATCH = 1024  # The largest group.
-_MAX_BLOCKS = 512
+_GROUP = 128
+_MOST_SLICES = 32
+_GRID_FROM = 1024  # Kept boxes; so many are quicker to scan.
 
 
 class Queue(NamedTuple):
@@ -32,115 +57,170 @@ class Queue(NamedTuple):
 
     proposals: Proposals
     order: Pointer
-    count: int64
-    max_candidates: int64
+    length: int32  # In whole units.
+    boxes: Boxes  # The candidates'; then those of the listed: the kept that are not in the grid.
+    dropped: Pointer
+    summaries: Pointer
     max_kept: int32
-    kept: Boxes
     kept_count: Pointer
-    pruned: Pointer  # A flag for each candidate of the next block.
-
-
-@routine
-def _entrant(queue: Queue, position: int64, stop: int64) -> tuple[Entrant, int64]:
-    """The candidate at `position` in the queue, and its index. From `stop` on, one that is already decided."""
-    proposals = queue.proposals
-    zero, index, label = proposals.REAL(0.0), int64(0), queue.kept.labels.type(0)
-    box, passes = Box(zero, zero, zero, zero), position < stop
-    if passes:
-        index = int64(queue.order[position])
-        box, label = read_proposal(proposals, index)
-        key = order_key(proposals.scores[index * proposals.score_stride], proposals.score_order)
-        passes = int64(key) >= proposals.lowest
-    threshold = thresholds_of(proposals)[0]
-    return Entrant(box, label, passes, threshold, zero), index
+    listed_count: Pointer
+    grid: Grid
 
 
 @kernel
-def prune_block(queue: Queue, start: int64, size: int64, slices: int64) -> None:
-    """Each group tests some of the block's candidates against a slice of the kept boxes."""
-    part, own_slice = divide(group_id(), slices)
-    stop, kept = min(start + size, queue.count, queue.max_candidates), int32(queue.kept_count[0])
-    stage = make_stage(queue.proposals.REAL, queue.kept.labels.type)
-    run = min((kept - 1) // int32(slices) // _LEAST_RUN * _LEAST_RUN + _LEAST_RUN, STAGED)
-    is_idle = (start + part * group_size() >= stop) | (kept >= queue.max_kept) | (int32(own_slice) * run >= kept)
-    stop, kept = select(is_idle, 0, stop), select(is_idle, 0, kept)
-    at = part * group_size() + int64(local_id())
-    entrant = _entrant(queue, start + at, stop)[0]
+def line_up(queue: Queue, count: int64, max_candidates: int64) -> None:
+    """Copy the boxes into the sorted order, since each is read many times, and clear what the blocks add to."""
+    proposals, position = queue.proposals, global_id()
+    if position == 0:
+        queue.kept_count[0], queue.listed_count[0], queue.grid.levels[0] = 0, 0, 0
+    if position < int64(queue.grid.buckets):
+        queue.grid.fills[position] = 0
+    if position < int64(queue.length):
+        nothing = proposals.REAL(math.nan)
+        box, label, passes = (
+            Box(nothing, nothing, nothing, nothing),
+            queue.boxes.labels.type(0),
+            position < min(count, max_candidates),
+        )
+        if passes:
+            index = int64(queue.order[position])
+            found, label = read_proposal(proposals, index)
+            key = order_key(proposals.scores[index * proposals.score_stride], proposals.score_order)
+            passes = int64(key) >= proposals.lowest
+            box = Box(select(passes, found.x1, nothing), found.y1, found.x2, found.y2)
+        write_box(queue.boxes, position, box, label)
+        queue.dropped[position], queue.summaries[position] = int32(~passes), 0
+
+
+@kernel
+def compare_block(queue: Queue, start: int32, size: int32, matrix: Pointer, units: int32, slices: int32) -> None:
+    """Each group takes some candidates, and one job: a unit of the matrix, a slice of the listed, or the grid."""
+    job, part = divide(int32(group_id()), size // group_size())
+    threshold, row = thresholds_of(queue.proposals)[0], part * group_size() + local_id()
+    searches = job >= units + slices
+    if searches:
+        row = ((job - units - slices) * size + row) // TEAM
+    position = int64(start + row)
+    box, label = box_at(queue.boxes, position), queue.boxes.labels[position]
+    if start > 0 and queue.kept_count[0] >= int64(queue.max_kept):
+        job, searches = units + slices, searches & False
+    first, stop, offset = int32(0), int32(0), int64(start)
+    if job < units:
+        first, stop = job * UNIT, min(job * UNIT + 1, (part + 1) * group_size())
+    elif job < units + slices:
+        first, stop, offset = (job - units) * UNIT, queue.listed_count[0], int64(queue.length)
+    stage = make_stage(queue.proposals.REAL, label.type)
     # A threshold only ever falls, so what the first one suppresses stays suppressed.
-    met = meet_kept(
-        entrant,
-        queue.kept,
-        int32(own_slice) * run,
-        kept,
-        run,
-        int32(slices) * run,
-        stage,
-        like(entrant.threshold, 1.0),
+    is_beaten = (
+        searches and has_area(box) and finds_rival(queue.grid, queue.boxes, box, label, threshold, local_id() % TEAM)
     )
-    if entrant.undecided & ~met.undecided:
-        atomic_or(queue.pruned, at, 1)
+    while first < stop:
+        count = select(job < units, UNIT, min(stop - first, UNIT))
+        stage_boxes(stage, queue.boxes, offset + int64(first), count)
+        better = select(has_area(box) & ~is_beaten, select(job < units, min(row - first, UNIT), count), 0)
+        rivals = [rivals_in(stage, int32(word), better, box, label, threshold) for word in unrolled(UNIT // 32)]
+        has_rival = rivals[0] | rivals[1] | rivals[2] | rivals[3] != 0
+        if job < units:
+            matrix[job * size + row] = packed(rivals)
+            if has_rival:
+                atomic_or(queue.summaries, position, 1 << uint32(job))
+        else:
+            is_beaten |= has_rival
+        first += max(slices, 1) * UNIT
+    if is_beaten:
+        atomic_or(queue.dropped, position, 1)
 
 
 @kernel
-def settle_block(queue: Queue, start: int64, size: int64, flags: int64, out: Pointer) -> None:
-    """One group decides the `size` candidates from `start`, a batch at a time, and appends the kept to `out`.
+def settle_block(queue: Queue, start: int32, size: int32, matrix: Pointer, out: Pointer) -> None:
+    """One group decides the candidates, appends the kept to `out`, and files their boxes for later blocks."""
+    before, levels, rows = int32(queue.kept_count[0]), queue.grid.levels[0], local_array(uint32, BLOCK)
+    rivalry = Rivalry(matrix, size, advanced(queue.summaries, start))
+    own_kept, count = settle_by_rounds(rivalry, advanced(queue.dropped, start), size, rows), int32(0)
+    for first in range(0, size, group_size()):
+        place, more = count_flags(own_kept & 1 != 0)
+        if own_kept & 1 != 0:
+            rows[count + place] = uint32(first + local_id())
+        own_kept, count = own_kept >> 1, count + more
+    barrier()
+    count = min(count, queue.max_kept - before)
+    for at in range(local_id(), count, group_size()):
+        position = start + int32(rows[at])
+        box, label = box_at(queue.boxes, int64(position)), queue.boxes.labels[position]
+        out[before + at] = int64(queue.order[position])
+        if start + size < queue.length and has_area(box):
+            threshold = thresholds_of(queue.proposals)[0]
+            if before + at < _GRID_FROM or not file_box(queue.grid, position, box, label, threshold, levels):
+                listed = int64(atomic_add(queue.listed_count, 0, 1))
+                write_box(queue.boxes, int64(queue.length) + listed, box, label)
+    if local_id() == 0:
+        queue.kept_count[0] = int64(before + count)
 
-    It leaves the pruning flags clear for the next block; the first block clears all `flags` of them.
-    """
+
+@kernel
+def settle_in_turn(queue: Queue, start: int32, size: int32, listed: Boxes, out: Pointer) -> None:
+    """Likewise under eta, a batch at a time. All that it keeps are listed."""
     threshold, eta = thresholds_of(queue.proposals)
-    stop, stage = (
-        min(start + size, queue.count, queue.max_candidates),
-        make_stage(queue.proposals.REAL, queue.kept.labels.type),
-    )
-    count = int32(0)
-    if start > 0:
-        count = int32(queue.kept_count[0])
-    for flag in range(size + int64(local_id()), select(start == 0, flags, 0), group_size()):
-        queue.pruned[flag] = 0
-    # Pruning knows nothing of eta, so with it the survivors meet the earlier keeps again.
+    stage, count = make_stage(queue.proposals.REAL, listed.labels.type), queue.listed_count[0]
+    # The comparison knows nothing of eta, so its survivors meet the earlier keeps again.
     already_met = select(still_adapting(threshold, eta), 0, count)
-    for first in range(start, select(count < queue.max_kept, stop, start), group_size()):
-        at = first - start + int64(local_id())
-        is_pruned = start > 0 and queue.pruned[at] != 0
-        queue.pruned[at] = 0
-        entrant, index = _entrant(queue, select(is_pruned, stop, start + at), stop)
-        entrant = meet_kept(entrant, queue.kept, already_met, count, int32(STAGED), int32(STAGED), stage, eta)
-        place, count = settle_batch(entrant, queue.kept, count, queue.max_kept, stage, eta)
+    for first in range(0, select(count < queue.max_kept, size, 0), group_size()):
+        position = int64(start + min(first + local_id(), size - 1))
+        is_open = (first + local_id() < size) & (queue.dropped[position] == 0)
+        entrant = Entrant(
+            box_at(queue.boxes, position), queue.boxes.labels[position], is_open, threshold, like(threshold, 0.0)
+        )
+        entrant = meet_kept(entrant, listed, already_met, count, stage, eta)
+        place, count = settle_batch(entrant, listed, count, queue.max_kept, stage, eta)
         if place >= 0:
-            out[place] = index
+            out[place] = int64(queue.order[position])
     barrier()
     if local_id() == 0:
-        queue.kept_count[0] = int64(count)
+        queue.kept_count[0], queue.listed_count[0] = int64(count), count
 
 
-@register(Suppression, "gpu", block=(1024, 2048, 4096))
-def blocks(problem: Suppression, device: Device, block: int = 2048) -> Schedule | Refusal:
-    proposals, dtype, scratch = problem.proposals, problem.score_dtype, Scratch()
-    if refusal := refuse_inexact(device, proposals.REAL is float64):
-        return refusal
-    order = scratch.take(int32, problem.max_candidates)
+def _sorting(problem: Suppression, order: Ref, device: Device, scratch: Scratch) -> list[Launch]:
+    proposals, dtype = problem.proposals, problem.score_dtype
     keys = order_for(dtype, largest=True, nan_wins=False, key_bytes=4)
     rank = rank_type(dtype.itemsize, problem.capacity, narrow=False)
     along = COUNT, proposals.score_stride, 0
     rows = Rows(proposals.scores, (1, 0, 0), along, 1, COUNT, keys, False, rank, False, False)
     winners = Winners(order.cast(int8), 4, proposals.scores, False, 1)
-    launches = sort_launches(rows, whole_rows(rows), winners, problem.capacity, problem.max_candidates, device, scratch)
+    return sort_launches(rows, whole_rows(rows), winners, problem.capacity, problem.max_candidates, device, scratch)
 
-    group = min(device.max_group_size, 512 if proposals.REAL is float64 else 1024)
-    block = max(block, round_up(ceil_div(problem.max_candidates, _MAX_BLOCKS), _BATCH))
+
+def _make_queue(problem: Suppression, scratch: Scratch) -> Queue:
+    proposals, length = problem.proposals, round_up(problem.max_candidates, UNIT)
     label = int64 if proposals.HAS_CLASSES and proposals.classes.element is int64 else int32
-    kept = Boxes(scratch.take(proposals.REAL, 4 * problem.max_kept), scratch.take(label, problem.max_kept))
-    queue = Queue(
-        proposals, order, COUNT, problem.max_candidates, problem.max_kept, kept, REPORT, scratch.take(int32, block)
+    room = length + problem.max_kept
+    boxes = Boxes(scratch.take(proposals.REAL, 4 * room), scratch.take(label, room))
+    order, dropped, summaries = (scratch.take(word, length) for word in (int32, int32, uint32))
+    grid = make_grid(0 if problem.adapts else max(problem.max_kept - _GRID_FROM, 0), scratch)
+    return Queue(
+        proposals, order, length, boxes, dropped, summaries, problem.max_kept, REPORT, scratch.take(int32, 1), grid
     )
-    size = min(_PRUNE_GROUP, device.max_group_size)
-    start = 0
-    while start < problem.max_candidates:
-        # Many early candidates are kept, and a block's own pairs are one group's work, so early blocks are small.
-        length = min(block, max(_BATCH, start))
-        if start:
-            slices = min(ceil_div(min(start, problem.max_kept), _LEAST_RUN), ceil_div(8 * device.units * size, length))
-            launches.append(Launch(prune_block, (queue, start, length, slices), length // size * slices, size))
-        launches.append(Launch(settle_block, (queue, start, length, block, problem.kept), 1, group))
-        start += length
+
+
+@register(Suppression, "gpu", block=(1024, 2048, 4096))
+def blocks(problem: Suppression, device: Device, block: int = 0) -> Schedule | Refusal:
+    is_double, scratch = problem.proposals.REAL is float64, Scratch()
+    if refusal := refuse_inexact(device, is_double):
+        return refusal
+    queue = _make_queue(problem, scratch)
+    small, large = min(_GROUP, device.max_group_size), min(512 if is_double else 1024, device.max_group_size)
+    block = min(block or (BLOCK // 2 if problem.adapts else BLOCK), 32 * large, queue.length)
+    matrix = scratch.take(uint128, 0 if problem.adapts else block * block // UNIT)
+    listed = Boxes(queue.boxes.corners.advanced(4 * queue.length), queue.boxes.labels.advanced(queue.length))
+    launches = _sorting(problem, queue.order, device, scratch)
+    launches.append(Launch(line_up, (queue, COUNT, problem.max_candidates), queue.length // small, small))
+    for start in range(0, queue.length, block):
+        size, most_kept = min(block, queue.length - start), min(start, problem.max_kept)
+        units, slices = 0 if problem.adapts else size // UNIT, min(ceil_div(most_kept, UNIT), _MOST_SLICES)
+        jobs = units + slices + (TEAM if most_kept > _GRID_FROM and not problem.adapts else 0)
+        if jobs:
+            launches.append(
+                Launch(compare_block, (queue, start, size, matrix, units, slices), size // small * jobs, small)
+            )
+        settle, tool = (settle_in_turn, listed) if problem.adapts else (settle_block, matrix)
+        launches.append(Launch(settle, (queue, start, size, tool, problem.kept), 1, large))
     return Schedule(launches, scratch.bytes, reports=True)

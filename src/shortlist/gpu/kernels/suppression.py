@@ -1,4 +1,4 @@
-"""Greedy suppression on a GPU, for every entrance. One group takes a batch of candidates, one each, best first.
+"""Greedy suppression by one work-group. It takes a batch of candidates, one each, best first.
 
 The batch is tested against the boxes kept so far. Then the best survivors form a tile, which is settled exactly on bit
 masks; the rest of the batch is tested against what the tile kept; and so on until no candidate is left undecided.
@@ -14,6 +14,7 @@ from ...language import (
     float32,
     int32,
     int64,
+    like,
     maximum,
     routine,
     rule,
@@ -80,14 +81,14 @@ class Entrant(NamedTuple):
 
 
 @rule
-def _box_at(boxes: Boxes, at: Value) -> Box:
+def box_at(boxes: Boxes, at: Value) -> Box:
     if boxes.corners.type is not float32:
         return Box(*(boxes.corners[4 * at + coordinate] for coordinate in range(4)))
     return Box(*(bitcast(word, float32) for word in words_of(boxes.corners.cast(uint128)[at])))
 
 
 @rule
-def _write(boxes: Boxes, at: Value, box: Box, label: Value) -> None:
+def write_box(boxes: Boxes, at: Value, box: Box, label: Value) -> None:
     if boxes.corners.type is float32:
         boxes.corners.cast(uint128)[at] = packed(tuple(bitcast(edge, uint32) for edge in box))
     else:
@@ -117,8 +118,60 @@ def _clear_classmates(stage: Stage) -> None:
 
 @routine
 def _seat_kept(stage: Stage, at: int32, box: Box, label: Value) -> None:
-    _write(stage.boxes, at, box, label)
+    write_box(stage.boxes, at, box, label)
     atomic_or(stage.classmates, _classmates_of(label) + at // 32, 1 << uint32(at))
+
+
+@routine
+def stage_boxes(stage: Stage, boxes: Boxes, first: int64, count: int32) -> None:
+    """Up to STAGED of them."""
+    barrier()
+    _clear_classmates(stage)
+    barrier()
+    for at in range(local_id(), count, group_size()):
+        _seat_kept(stage, at, box_at(boxes, first + int64(at)), boxes.labels[first + int64(at)])
+    barrier()
+
+
+@routine
+def _suspects_in(stage: Stage, word: int32, count: int32, core: Box, label: Value) -> uint32:
+    """A bit for each of 32 staged boxes that may be of this class and touch this core."""
+    suspects = stage.classmates[_classmates_of(label) + word]
+    if count_bits(suspects) > _FEW:
+        # The cheap test has no branch, so a sub-group stays together; few boxes then need the exact one.
+        near, first = uint32(0), int32(0)
+        while first < min(count - 32 * word, 32):
+            eight = uint32(0)
+            for step in unrolled(_AT_ONCE):
+                if touches(core, box_at(stage.boxes, 32 * word + first + step)):
+                    eight |= 1 << step
+            near |= eight << uint32(first)
+            first += _AT_ONCE
+        suspects &= near
+    return suspects
+
+
+@routine
+def overlap_with(boxes: Boxes, at: Value, box: Box, label: Value, threshold: Value) -> Value:
+    """The IoU with a box of the same class. It may be given as 0 where it is not above `threshold`."""
+    rival, overlap = box_at(boxes, at), like(threshold, 0.0)
+    if may_exceed(box, rival, area(box) + area(rival), share_for(threshold)) and boxes.labels[at] == label:
+        overlap = iou(box, rival)
+    return overlap
+
+
+@routine
+def rivals_in(stage: Stage, word: int32, count: int32, box: Box, label: Value, threshold: Value) -> uint32:
+    """A bit for each of 32 staged boxes, of the first `count`, that would suppress this one if it were kept."""
+    suspects = _suspects_in(stage, word, count, core_of(box, threshold), label)
+    suspects &= uint32(_bits_below(max(count - 32 * word, 0)))
+    rivals = uint32(0)
+    while suspects != 0:
+        bit = last_bit(suspects)
+        suspects ^= 1 << uint32(bit)
+        if overlap_with(stage.boxes, 32 * word + bit, box, label, threshold) > threshold:
+            rivals |= 1 << uint32(bit)
+    return rivals
 
 
 @routine
@@ -127,27 +180,13 @@ def _meet(entrant: Entrant, stage: Stage, count: int32, eta: Value) -> Entrant:
     box, label, undecided, threshold, overlap = entrant
     if undecided:
         lowest = select(still_adapting(threshold, eta), 0.5 * eta, threshold)  # As low as it can fall.
-        own_area, share, core = area(box), share_for(lowest), core_of(box, lowest)
-        word = int32(0)
+        core, word = core_of(box, lowest), int32(0)
         while 32 * word < count and not overlap > threshold:
-            suspects = stage.classmates[_classmates_of(label) + word]
-            if count_bits(suspects) > _FEW:
-                # The cheap test has no branch, so a sub-group stays together; few boxes then need the exact one.
-                near, first = uint32(0), int32(0)
-                while first < min(count - 32 * word, 32):
-                    eight = uint32(0)
-                    for step in unrolled(_AT_ONCE):
-                        if touches(core, _box_at(stage.boxes, 32 * word + first + step)):
-                            eight |= 1 << step
-                    near |= eight << uint32(first)
-                    first += _AT_ONCE
-                suspects &= near
+            suspects = _suspects_in(stage, word, count, core, label)
             while suspects != 0:
                 suspect = 32 * word + last_bit(suspects)
                 suspects ^= 1 << uint32(suspect)
-                rival = _box_at(stage.boxes, suspect)
-                if may_exceed(box, rival, own_area + area(rival), share) and stage.boxes.labels[suspect] == label:
-                    overlap = maximum(overlap, iou(box, rival))
+                overlap = maximum(overlap, overlap_with(stage.boxes, suspect, box, label, lowest))
             word += 1
         other = select(still_adapting(threshold, eta), 0, count)
         while other < count:
@@ -157,21 +196,12 @@ def _meet(entrant: Entrant, stage: Stage, count: int32, eta: Value) -> Entrant:
 
 
 @routine
-def meet_kept(
-    entrant: Entrant, kept: Boxes, start: int32, stop: int32, run: int32, stride: int32, stage: Stage, eta: Value
-) -> Entrant:
-    """The entrant after meeting `run` kept boxes, at most STAGED, from `start` and every `stride` up to `stop`."""
-    first = start
-    while first < stop:
-        count = min(stop - first, run)
-        barrier()
-        _clear_classmates(stage)
-        barrier()
-        for at in range(local_id(), count, group_size()):
-            _seat_kept(stage, at, _box_at(kept, int64(first + at)), kept.labels[first + at])
-        barrier()
+def meet_kept(entrant: Entrant, kept: Boxes, start: int32, stop: int32, stage: Stage, eta: Value) -> Entrant:
+    """The entrant after meeting the kept boxes from `start` up to `stop`."""
+    for first in range(start, stop, STAGED):
+        count = min(stop - first, STAGED)
+        stage_boxes(stage, kept, int64(first), count)
         entrant = _meet(entrant, stage, count, eta)
-        first += stride
     return entrant
 
 
@@ -198,7 +228,7 @@ def _settle_tile(stage: Stage, thresholds: Pointer, size: int32, eta: Value) -> 
         better = select(column > row, row, _TILE - 1 - row)
         worse = select(column > row, column, _TILE - column)
         if worse < size and boxes.labels[better] == boxes.labels[worse]:
-            first, second = _box_at(boxes, better), _box_at(boxes, worse)
+            first, second = box_at(boxes, better), box_at(boxes, worse)
             if intersects(first, second) and iou(first, second) > thresholds[worse]:
                 atomic_or(victims, 2 * better + worse // 32, 1 << uint32(worse % 32))
             elif still_adapting(thresholds[worse], eta):
@@ -234,7 +264,7 @@ def settle_batch(
             break
         is_seated = entrant.undecided & (seat < _TILE)
         if is_seated:
-            _write(stage.boxes, seat, entrant.box, entrant.label)
+            write_box(stage.boxes, seat, entrant.box, entrant.label)
             thresholds[seat] = entrant.threshold
         _clear_classmates(stage)
         winners, decided = _settle_tile(stage, thresholds, min(waiting, _TILE), eta)
@@ -244,7 +274,7 @@ def settle_batch(
             _seat_kept(stage, order, entrant.box, entrant.label)
             if count + order < most:
                 place = count + order
-                _write(kept, int64(place), entrant.box, entrant.label)
+                write_box(kept, int64(place), entrant.box, entrant.label)
         barrier()
         entrant = Entrant(
             entrant.box, entrant.label, entrant.undecided & ~is_decided, entrant.threshold, entrant.overlap

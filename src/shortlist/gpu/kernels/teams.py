@@ -1,6 +1,6 @@
 """Work-items acting together: maxima over a team, and counts over a group."""
 
-from ...language import Value, int32, maximum, routine, rule, select, uint32, unrolled
+from ...language import Pointer, Value, int32, maximum, routine, rule, select, uint32, unrolled
 from ..primitives import (
     SUBGROUP,
     atomic_or,
@@ -50,6 +50,22 @@ def team_max(rank: Value, TEAM: int) -> Value:
             for other in unrolled(1, min(8, TEAM // stride)):
                 rank = maximum(rank, exchange[local_id() ^ other * stride])
     return rank
+
+
+@routine
+def raise_flags(flags: Pointer, own: uint32, COUNT: int) -> None:
+    """Set bits in local memory, which has COUNT runs of a bit for each work-item. `own` has a bit for each run."""
+    word, bit = local_id() // SUBGROUP, local_id() % SUBGROUP
+    if not has_subgroups():
+        for run in unrolled(COUNT):
+            if own & 1 << run != 0:
+                atomic_or(flags, run * group_size() // SUBGROUP + word, 1 << uint32(bit))
+    elif subgroup_ballot(own != 0) != 0:
+        raised = uint32(0)
+        for run in unrolled(COUNT):
+            raised = select(bit == run, subgroup_ballot(own & 1 << run != 0), raised)
+        if bit < COUNT:
+            flags[bit * (group_size() // SUBGROUP) + word] |= raised
 
 
 @routine
