@@ -7,7 +7,7 @@ settles the block from that. With eta, a threshold depends on every earlier keep
 import math
 from typing import NamedTuple
 
-from ...language import Pointer, float64, int8, int32, int64, kernel, like, select, uint32, uint128, unrolled
+from ...language import Pointer, boolean, float64, int8, int32, int64, kernel, like, select, uint32
 from ...ops.nms import COUNT, Suppression
 from ...planning.devices import Device
 from ...planning.registry import register
@@ -27,11 +27,10 @@ from ..primitives import (
     group_size,
     local_array,
     local_id,
-    packed,
 )
 from .grid import TEAM, Grid, file_box, finds_rival, make_grid
 from .ranks import Rows, rank_type
-from .rounds import BLOCK, UNIT, Rivalry, settle_by_rounds
+from .rounds import BLOCK, UNIT, WORDS, Rivalry, settle_by_rounds
 from .sorting import sort_launches, whole_rows
 from .suppression import (
     Boxes,
@@ -49,6 +48,7 @@ from .teams import count_flags
 
 _GROUP = 128
 _MOST_SLICES = 32
+_SMALL_BLOCK = 2048  # So few candidates leave the device idle, unless more work-items share each.
 _GRID_FROM = 1024  # Kept boxes; so many are quicker to scan.
 
 
@@ -93,20 +93,27 @@ def line_up(queue: Queue, count: int64, max_candidates: int64) -> None:
 
 
 @kernel
-def compare_block(queue: Queue, start: int32, size: int32, matrix: Pointer, units: int32, slices: int32) -> None:
-    """Each group takes some candidates, and one job: a unit of the matrix, a slice of the listed, or the grid."""
-    job, part = divide(int32(group_id()), size // group_size())
-    threshold, row = thresholds_of(queue.proposals)[0], part * group_size() + local_id()
+def compare_block(
+    queue: Queue, start: int32, size: int32, matrix: Pointer, units: int32, slices: int32, rows: int32
+) -> None:
+    """Each group takes some `rows`, and one job: a unit of the matrix, a slice of the listed, or a part of the grid.
+
+    Several work-items share a row, and each takes some words of the unit.
+    """
+    parts = divide(size, rows)[0]
+    job, part = divide(int32(group_id()), parts)
+    first_word, row = divide(local_id(), rows)
+    threshold, row = thresholds_of(queue.proposals)[0], part * rows + row
     searches = job >= units + slices
     if searches:
-        row = ((job - units - slices) * size + row) // TEAM
+        row = ((int32(group_id()) - (units + slices) * parts) * group_size() + local_id()) // TEAM
     position = int64(start + row)
     box, label = box_at(queue.boxes, position), queue.boxes.labels[position]
     if start > 0 and queue.kept_count[0] >= int64(queue.max_kept):
         job, searches = units + slices, searches & False
     first, stop, offset = int32(0), int32(0), int64(start)
     if job < units:
-        first, stop = job * UNIT, min(job * UNIT + 1, (part + 1) * group_size())
+        first, stop = job * UNIT, min(job * UNIT + 1, (part + 1) * rows)
     elif job < units + slices:
         first, stop, offset = (job - units) * UNIT, queue.listed_count[0], int64(queue.length)
     stage = make_stage(queue.proposals.REAL, label.type)
@@ -118,14 +125,15 @@ def compare_block(queue: Queue, start: int32, size: int32, matrix: Pointer, unit
         count = select(job < units, UNIT, min(stop - first, UNIT))
         stage_boxes(stage, queue.boxes, offset + int64(first), count)
         better = select(has_area(box) & ~is_beaten, select(job < units, min(row - first, UNIT), count), 0)
-        rivals = [rivals_in(stage, int32(word), better, box, label, threshold) for word in unrolled(UNIT // 32)]
-        has_rival = rivals[0] | rivals[1] | rivals[2] | rivals[3] != 0
-        if job < units:
-            matrix[job * size + row] = packed(rivals)
-            if has_rival:
-                atomic_or(queue.summaries, position, 1 << uint32(job))
-        else:
-            is_beaten |= has_rival
+        has_rival = boolean(False)
+        for word in range(first_word, WORDS, divide(int32(group_size()), rows)[0]):
+            rivals = rivals_in(stage, word, better, box, label, threshold)
+            has_rival |= rivals != 0
+            if job < units:
+                matrix[(job * size + row) * WORDS + word] = rivals
+        if has_rival and job < units:
+            atomic_or(queue.summaries, position, 1 << uint32(job))
+        is_beaten |= has_rival & (job >= units)
         first += max(slices, 1) * UNIT
     if is_beaten:
         atomic_or(queue.dropped, position, 1)
@@ -209,18 +217,17 @@ def blocks(problem: Suppression, device: Device, block: int = 0) -> Schedule | R
     queue = _make_queue(problem, scratch)
     small, large = min(_GROUP, device.max_group_size), min(512 if is_double else 1024, device.max_group_size)
     block = min(block or (BLOCK // 2 if problem.adapts else BLOCK), 32 * large, queue.length)
-    matrix = scratch.take(uint128, 0 if problem.adapts else block * block // UNIT)
+    matrix = scratch.take(uint32, 0 if problem.adapts else block * block // 32)
     listed = Boxes(queue.boxes.corners.advanced(4 * queue.length), queue.boxes.labels.advanced(queue.length))
     launches = _sorting(problem, queue.order, device, scratch)
     launches.append(Launch(line_up, (queue, COUNT, problem.max_candidates), queue.length // small, small))
     for start in range(0, queue.length, block):
         size, most_kept = min(block, queue.length - start), min(start, problem.max_kept)
         units, slices = 0 if problem.adapts else size // UNIT, min(ceil_div(most_kept, UNIT), _MOST_SLICES)
-        jobs = units + slices + (TEAM if most_kept > _GRID_FROM and not problem.adapts else 0)
-        if jobs:
-            launches.append(
-                Launch(compare_block, (queue, start, size, matrix, units, slices), size // small * jobs, small)
-            )
+        rows = small // (WORDS if size <= _SMALL_BLOCK else 2)
+        searchers = size * TEAM if most_kept > _GRID_FROM and not problem.adapts else 0
+        if groups := size // rows * (units + slices) + searchers // small:
+            launches.append(Launch(compare_block, (queue, start, size, matrix, units, slices, rows), groups, small))
         settle, tool = (settle_in_turn, listed) if problem.adapts else (settle_block, matrix)
         launches.append(Launch(settle, (queue, start, size, tool, problem.kept), 1, large))
     return Schedule(launches, scratch.bytes, reports=True)

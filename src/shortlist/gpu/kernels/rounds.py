@@ -13,7 +13,7 @@ from .teams import raise_flags
 
 UNIT = 128
 BLOCK = 32 * UNIT
-_WORDS = UNIT // 32
+WORDS = UNIT // 32
 _NO_WORD = BLOCK // 32
 
 
@@ -53,7 +53,7 @@ def _any(words: Values) -> Value:
 
 @rule
 def _word_of(rivalry: Rivalry, row: int32, word: int32) -> uint32:
-    return rivalry.units.cast(uint32)[(word // _WORDS * rivalry.pitch + row) * _WORDS + word % _WORDS]
+    return rivalry.units[(word // WORDS * rivalry.pitch + row) * WORDS + word % WORDS]
 
 
 @routine
@@ -82,7 +82,7 @@ def settle_by_rounds(rivalry: Rivalry, dropped: Pointer, size: int32, summaries:
         own_open |= select(is_in & (summary != 0), uint32(1 << item), 0)
         own_kept |= select(is_in & (summary == 0), uint32(1 << item), 0)
     # A work-item looks at its first open row: at the rivals of one unit, which it holds, and then at the other units.
-    rivals, unit, units = [uint32(0) for _ in unrolled(_WORDS)], int32(0), uint32(0)
+    rivals, unit, units = [uint32(0) for _ in unrolled(WORDS)], int32(0), uint32(0)
     turn, front, was_open, busy = int32(0), int32(-1), uint32(uint32.max), boolean(True)
     while busy:
         barrier()
@@ -102,14 +102,14 @@ def settle_by_rounds(rivalry: Rivalry, dropped: Pointer, size: int32, summaries:
                 unit = _lowest_bit(units)
                 rivals, units = _unit_at(rivalry.units, unit * rivalry.pitch + row), units & units - 1
             are_kept, are_closed = _unit_at(kept, unit), _unit_at(closed, unit)
-            is_beaten = _any([rivals[word] & are_kept[word] for word in unrolled(_WORDS)])
-            rivals = [rivals[word] & ~are_closed[word] for word in unrolled(_WORDS)]
+            is_beaten = _any([rivals[word] & are_kept[word] for word in unrolled(WORDS)])
+            rivals = [rivals[word] & ~are_closed[word] for word in unrolled(WORDS)]
             is_decided = is_beaten | ~_any(rivals) & (units == 0)
             if is_stalled & (row // 32 == front):
                 is_beaten = _kept_in_turn(rivalry, front, kept[front], closed[front]) & 1 << uint32(row) == 0
                 is_decided = boolean(True)
             if is_decided:
                 own_open, own_kept = own_open ^ own, own_kept | select(is_beaten, 0, own)
-                rivals, units = [uint32(0) for _ in unrolled(_WORDS)], uint32(0)
+                rivals, units = [uint32(0) for _ in unrolled(WORDS)], uint32(0)
             looking = (own_open != 0) & ~_any(rivals)
     return own_kept

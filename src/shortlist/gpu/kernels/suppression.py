@@ -169,8 +169,9 @@ def rivals_in(stage: Stage, word: int32, count: int32, box: Box, label: Value, t
     while suspects != 0:
         bit = last_bit(suspects)
         suspects ^= 1 << uint32(bit)
-        if overlap_with(stage.boxes, 32 * word + bit, box, label, threshold) > threshold:
-            rivals |= 1 << uint32(bit)
+        # Most suspects are rivals, so a cheaper test before this one would only add to the wait.
+        overlap = iou(box, box_at(stage.boxes, 32 * word + bit))
+        rivals |= uint32((overlap > threshold) & (stage.boxes.labels[32 * word + bit] == label)) << uint32(bit)
     return rivals
 
 
