@@ -154,6 +154,7 @@ def gpu_cases() -> Iterator[Case]:
     yield _h100(nms(1000, "clustered"), 19, wall_ratio=3)
     yield _h100(nms(10_000, "clustered"), 120, wall_ratio=8)
     yield _h100(nms(100_000, "clustered"), 2000, wall_ratio=40)
+    yield _h100(nms(100_000, "scattered"), None, wall_ratio=10)
     yield _h100(nms(10_000, "crowded"), None, wall_ratio=2)
     yield _h100(nms(10_000, "chained"), None, wall_ratio=1)
     yield _h100(head("yolov8", synthetic.yolov8_job, 1, 200), 15, wall_ratio=10)

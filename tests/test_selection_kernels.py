@@ -182,8 +182,10 @@ def test_every_argmax_kernel_in_each_item_size(device, dtype):
 
 
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
-def test_every_topk_kernel_in_each_item_size(device, dtype):
-    check_topk(device, THIN if device.compiles_slowly else TOPK_EXHAUSTIVE, dtype)
+@pytest.mark.parametrize("quarter", range(4))
+def test_every_topk_kernel_in_each_item_size(device, quarter, dtype):
+    """In quarters, which can run side by side: with every variant, the whole takes minutes on a GPU."""
+    check_topk(device, (THIN if device.compiles_slowly else TOPK_EXHAUSTIVE)[quarter::4], dtype)
 
 
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)

@@ -1,4 +1,7 @@
-"""Random calls against the oracles. Case N is the same in every run; `--fuzz-cases` sets how many there are."""
+"""Random calls against the oracles. Case N is the same in every run; `--fuzz-cases` sets how many there are.
+
+Long lists keep the oracle busy, so they run a tenth as many.
+"""
 
 import numpy as np
 import pytest
@@ -81,6 +84,23 @@ def fuzz_nms(device, dice):
     )
 
 
+def fuzz_long_nms(device, dice):
+    """Scenes of many scales, side by side or on top of each other, so that a grid has work at several levels."""
+    scenes, unit = [], dice.pick([1, 1, 1e-3, 1e-6, 1e4])
+    while sum(map(len, scenes)) < 5000:
+        scale, shift = 4 ** dice.rng.uniform(-2, 2), dice.rng.normal(0, dice.pick([0, 1e3, 1e5]), 2)
+        scenes.append((dice.boxes("xyxy", dice.size(4000)) * scale + np.tile(shift, 2)) * unit)
+    boxes = stored_as(np.vstack(scenes), dice.pick(["float32"] * 3 + ["float64"]))
+    check_nms(
+        device,
+        boxes,
+        stored_as(dice.scores(len(boxes)), boxes.dtype),
+        dice.pick([0.05, 0.9, dice.iou_threshold()]),
+        classes=dice.rng.integers(dice.size(30), size=len(boxes)) if dice.chance() else None,
+        max_detections=dice.pick([None, None, int(dice.rng.integers(1000, 4000))]),
+    )
+
+
 def fuzz_detect(device, dice):
     images, classes, box_format = dice.size(4), dice.size(70), dice.pick(BOX_FORMATS)
     anchors = dice.size(4000 // classes)
@@ -150,9 +170,10 @@ def fuzz_detection_output(device, dice):
     )
 
 
-@pytest.mark.parametrize("fuzz", [fuzz_nms, fuzz_detect, fuzz_detection_output])
+@pytest.mark.parametrize("fuzz", [fuzz_nms, fuzz_long_nms, fuzz_detect, fuzz_detection_output])
 def test_random_calls_agree_with_the_oracle(device, request, fuzz):
-    for case in range(request.config.getoption("fuzz_cases") or QUICK_CASES):
+    cases = request.config.getoption("fuzz_cases") or QUICK_CASES
+    for case in range(0, cases, 10 if fuzz is fuzz_long_nms else 1):
         try:
             fuzz(device, Dice(case))
         except Exception as error:
