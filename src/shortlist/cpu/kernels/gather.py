@@ -205,8 +205,10 @@ def gather_units(
         finish_stores()
 
 
-def _cost(step: Step) -> int:
-    return step.positions * (2 * step.unit + 32)
+def _cost(problem: Gather, step: Step) -> int:
+    """In a big array, each index leads to a cache line of its own, and often to a page of its own."""
+    is_far = problem.indices is not None and problem.span > CACHE_BYTES
+    return step.positions * (2 * step.unit + (64 if is_far else 32))
 
 
 def _row_rank(step: Step) -> int:
@@ -220,7 +222,7 @@ def _row_rank(step: Step) -> int:
 
 
 def _gather_launch(problem: Gather, device: Device, step: Step, source: Ref, target: Ref) -> Launch:
-    tasks = task_count(device, _cost(step), step.positions * ceil_div(step.unit, _PIECE_BYTES))
+    tasks = task_count(device, _cost(problem, step), step.positions * ceil_div(step.unit, _PIECE_BYTES))
     tile = max(1, min(_TILE, step.positions // (4 * tasks) if tasks > 1 else step.positions))
     is_big = step.unit > VECTOR_BYTES and outgrows_cache(step.positions * step.unit, step.positions * step.unit)
     arguments = walk_of(problem, step, source), _row_rank(step), target, step.unit, tile, is_big, tasks, REPORT
