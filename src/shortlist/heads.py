@@ -146,7 +146,7 @@ def yolox(head: Any, input_size: Any, *, strides: Any = (8, 16, 32), **options: 
     if is_traced(head):
         return traced("yolox", head, input_size, strides, options)
     _refuse_box_format("yolox", options)
-    if not np.iterable(strides):
+    if type(strides) is not tuple and not np.iterable(strides):
         raise TypeError(f"yolox: strides must be a sequence of integers, got {strides!r}")
     if type(input_size) is not tuple or len(input_size) != 2:
         input_size = height_and_width("yolox", "input_size", input_size)

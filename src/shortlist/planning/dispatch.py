@@ -4,7 +4,7 @@ import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from ..arrays import SIGNATURES, Detour, Operand, operand_of, signature
+from ..arrays import SIGNATURES, Detour, Operand, operand_of
 from .devices import backend_of
 from .operator import Description, Operator, Request
 from .registry import choose
@@ -119,7 +119,8 @@ def roomy_runner(operator: Operator, arrays: tuple[Any, ...], options: tuple[Any
     error, with the true shapes.
     """
     try:
-        return _cached_roomy_runner(operator, *map(signature, arrays), *options)
+        signatures = [None if array is None else SIGNATURES[type(array)](array) for array in arrays]
+        return _cached_roomy_runner(operator, *signatures, *options)
     except (TypeError, ValueError, IndexError):
         return None
 
