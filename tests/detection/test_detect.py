@@ -152,6 +152,17 @@ def test_activations_and_objectness(device, rng, activation, weighted, pattern, 
         check_detect(device, boxes, scores, objectness=objectness, background=1, **options)
 
 
+@pytest.mark.parametrize("activation", [None, "sigmoid", "softmax"])
+def test_a_sure_class_passes_on_the_least_objectness_among_anchors_that_have_none(device, rng, activation):
+    boxes, scores = make_boxes(rng, "scattered", 1, 200), np.zeros((1, 200, 20), np.float32)
+    objectness, lone = np.full((1, 200), -30, np.float32), [0, 47, 112, 199]
+    scores[0, lone, 3] = 50
+    objectness[0, lone] = [1e-5, 0, 1e-5, 1e-5] if activation else [0.0101, 0.0099, 0.0101, 0.0101]
+    options = {"activation": activation, "score_threshold": 0.5, "iou_threshold": None, "max_detections": 4}
+    found = device.run(sl.detect, boxes, scores, objectness=objectness, **options)
+    assert found.indices.tolist() == [[0, 112, 199, -1]]
+
+
 @pytest.mark.parametrize("activation", ["sigmoid", "softmax"])
 def test_huge_logits_saturate_without_overflow(device, rng, activation):
     boxes, scores = make_head(rng, 1, 200, 20, "scattered", "signed")

@@ -90,9 +90,11 @@ def test_a_head_with_only_a_background_finds_nothing(device, decrease_label_id):
 
 @both_modes
 @pytest.mark.parametrize("cut", [-1, 0, 0.3])
-def test_priors_under_the_objectness_gate_score_zero(device, cut, decrease_label_id):
-    inputs = ssd(2, 50, 3, "specials", refined=True)
+@pytest.mark.parametrize("classes", [3, 21])
+def test_priors_under_the_objectness_gate_score_zero(device, classes, cut, decrease_label_id):
+    inputs = ssd(2, 50, classes, "specials", refined=True)
     inputs[3][:, 1::14] = np.nan
+    inputs[3][0, 32:64] = 0  # A whole vector of priors.
     options = {"confidence_threshold": cut, "objectness_score": 0.5, "decrease_label_id": decrease_label_id}
     check_detection_output(device, *inputs, nms_threshold=0.45, **options)
 

@@ -12,7 +12,7 @@ from ...routines.detection import Field, Scoring, candidate_word, label_in, offs
 from ...rules.activations import activate, higher_logit, softmax_term, softmax_total
 from ...rules.indices import divide
 from ...rules.order import score_key
-from ...rules.scores import may_pass, weighted
+from ...rules.scores import GATE, may_pass, weighted
 from ..system import pointer_to, reallocate
 from ..vectors import (
     advanced,
@@ -76,6 +76,18 @@ def _highest_of_each(scoring: Scoring, stored: Pointer) -> Value:
 @rule
 def _may_pass(scoring: Scoring, peaks: Value, tops: Value, weights: Value) -> int64:
     return bits_of(may_pass(peaks, tops, 1.0, weights, scoring.lowest, scoring.ROLE, scoring.ACTIVATION))
+
+
+@rule
+def _weights_may_decide(scoring: Scoring) -> bool:
+    """Whether objectness alone can rule an anchor out. A factor cannot, unless an activation bounds the scores."""
+    return scoring.ROLE == GATE or bool(scoring.ROLE and scoring.ACTIVATION)
+
+
+@rule
+def _may_pass_at_best(scoring: Scoring, weights: Value) -> int64:
+    highest = spread(float32(0.0 if _is_softmax(scoring) else float("inf")), LANES)
+    return _may_pass(scoring, highest, highest, weights)
 
 
 @rule
@@ -277,6 +289,11 @@ def scan_across_classes(task: int64, workspace: Pointer, scoring: Scoring, scan:
     last = scoring.classes - LANES - int64(scoring.background == scoring.classes - 1 and scoring.classes > LANES)
     ahead = _ANCHORS_AHEAD * scores.anchor_stride
     for block in range(start, stop, LANES):
+        if _weights_may_decide(scoring):
+            for anchor in range(block + 2 * LANES, block + 3 * LANES):
+                prefetch(scoring.objectness.data, offset_in(scoring.objectness, image, anchor, 0))
+            if _may_pass_at_best(scoring, _weights(scoring, image, block, stop, workspace)) == 0:
+                continue
         for anchor in range(block, min(block + LANES, stop)):
             row = offset_in(scores, image, anchor, 0)
             peak = _higher(scoring, value_in(scores, load(scores.data, row + last, LANES)), _negative_infinity(scoring))
