@@ -33,10 +33,12 @@ def imagined_devices(monkeypatch):
 
 def plan_on(api, op, args, options, gpu_kernel=None):
     def spec_of(x):
+        if not isinstance(x, np.ndarray):
+            return x
         return sl.Spec(x.shape, x.dtype.name, DEVICES[api].name, [stride // x.itemsize for stride in x.strides])
 
-    specs = [spec_of(x) if isinstance(x, np.ndarray) else x for x in args]
-    return sl.plan(op, *specs, kernel=gpu_kernel, **options)
+    options = {name: spec_of(value) for name, value in options.items()}
+    return sl.plan(op, *map(spec_of, args), kernel=gpu_kernel, **options)
 
 
 def choice_for(name):
