@@ -134,7 +134,7 @@ def _with_room(key: Any) -> Any:
     if key is None or not key[1]:
         return key
     length = key[1][0]
-    return key[0], (round_up(length, 1 << max(4, length.bit_length() - 3)), *key[1][1:]), *key[2:]
+    return key[0], (round_up(length, 1 << max(1, length.bit_length() - 3)), *key[1][1:]), *key[2:]
 
 
 def forget_runners() -> None:
