@@ -89,6 +89,8 @@ def shared_families(k):
             Case(5, 20_001, k, by_columns),
             Case(3, 140_003, k, by_columns),
             Case(1, 30_003, k, two_axes),
+            Case(12, 3001, k, in_runs(3)),
+            Case(10, 2000, k, in_runs(5, step=2)),
         ],
     }
 
@@ -103,6 +105,8 @@ TOPK_FAMILIES = {
         *(Case(4, 9001, k) for k in (100, *around(1024), 2049, 4097)),
         Case(2, 40_000, 1000),
         Case(3, 40_001, 2100, padded),
+        Case(6, 40_001, 2100, in_runs(3)),
+        Case(5, 9001, 100, by_columns),
     ],
 }
 # These take longer, so they run in one dtype of each item size.
@@ -124,10 +128,18 @@ FILLING_A_GPU = [
     Case(100_000, 21, 3),
     Case(4500, 1000, 5),
     Case(600, 3000, 200),
+    Case(9000, 700, 2, in_runs(3)),
+    Case(24, 300_001, 20, in_runs(12)),
     Case(1, 4_000_003, 1000),
 ]
 # For the dtypes in which an emulated GPU cannot afford the rest.
-THIN = [Case(ALL, 321, 4), Case(1024, 40, 4, by_columns), Case(ALL, 20_001, 4, padded), Case(ALL, 21, 4)]
+THIN = [
+    Case(ALL, 321, 4),
+    Case(1024, 40, 4, by_columns),
+    Case(ALL, 20_001, 4, padded),
+    Case(ALL, 21, 4),
+    Case(ALL, 2001, 20, by_columns),
+]
 ONE_OF_EACH_SIZE = ["int8", "bfloat16", "float32", "int64"]
 
 

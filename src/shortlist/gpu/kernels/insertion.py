@@ -113,7 +113,7 @@ def insert_down_columns(
     rows: Rows,
     winners: Winners,
     k: int32,
-    teams: int64,
+    run_teams: int64,
     pieces: int64,
     partial: Pointer,
     K: Const,
@@ -124,13 +124,16 @@ def insert_down_columns(
     """Each work-item walks down COLUMNS rows, or every `pieces`-th position of them.
 
     They are neighbours that one aligned load serves, or else SPACING apart, so that each load is still coalesced.
+    A run of neighbouring rows takes `run_teams` work-items, and its next piece follows, since that is next in memory.
     """
     piece, team = int64(0), global_id()
     if pieces > 1:
-        piece, team = divide(team, teams)
-    if piece >= pieces or team >= teams:
-        return
+        run, team = divide(team, run_teams)
+        run, piece = divide(run, pieces)
+        team += run * run_teams
     row = _first_row(rows, team, COLUMNS, SPACING)
+    if row >= rows.count:
+        return
     base, at = locate(row, rows.dims)
     best = [[rows.RANK(0) for _ in unrolled(K)] for _ in unrolled(COLUMNS)]
     POSITION, x = position_type(rows), advanced(rows.x, base)

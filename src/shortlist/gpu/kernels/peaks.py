@@ -2,16 +2,18 @@
 
 from typing import NamedTuple
 
-from ...language import Const, Pointer, int32, int64, kernel, like, select, uint32, unrolled
+from ...language import Const, Pointer, int32, int64, kernel, like, maximum, select, uint32, unrolled
 from ...planning.devices import Device
 from ...planning.schedule import Launch, Ref, ceil_div, round_up
+from ...rules.indices import divide
 from ...spec import WIDEST_LOAD
-from ..primitives import group_id, group_size, local_id
-from .lines import first_index, line_of, load_vector
-from .ranks import Rows, element_for, highest, key_type, peak_in, signed_key, unsigned_key
+from ..primitives import global_id, group_id, group_size, local_id
+from .lines import element_at, first_index, line_of, load_vector
+from .ranks import Rows, element_for, highest, key_of, key_type, peak_in, signed_key, unsigned_key
 from .teams import team_max
 
 _LOADS = 4
+_COLUMN_LOADS = 16
 _GROUP = 128
 
 
@@ -47,6 +49,21 @@ def store_chunk_peaks(
         peaks[row * pitch + int64(chunk)] = element_for(peak, ELEMENT, rows.order)
 
 
+@kernel
+def store_column_peaks(rows: Rows, chunk_size: int32, chunks: int64, peaks: Pointer, pitch: int64) -> None:
+    """For rows that interleave: a work-item walks down a whole chunk, and its neighbours do so in the next rows."""
+    chunk, row = divide(global_id(), rows.count)
+    if chunk >= chunks:
+        return
+    ELEMENT, line = rows.x.type, line_of(rows, row)
+    first, peak = like(line.n, chunk) * like(line.n, chunk_size), key_type(ELEMENT)(key_type(ELEMENT).min)
+    stop = min(first + like(first, chunk_size), line.n)
+    for start in range(first, stop, _COLUMN_LOADS):
+        loaded = [element_at(line, min(start + load, stop - 1)) for load in unrolled(_COLUMN_LOADS)]
+        peak = maximum(peak, highest([key_of(element, rows.order) for element in loaded]))
+    peaks[row * pitch + chunk] = element_for(peak, ELEMENT, rows.order)
+
+
 def largest_shift(device: Device) -> int:
     return (_LOADS * min(_GROUP, device.max_group_size)).bit_length() - 1
 
@@ -56,12 +73,22 @@ def peak_count(rows: Rows, vectors: int, shift: int) -> int:
     return round_up(ceil_div(vectors, 1 << shift), WIDEST_LOAD // rows.x.element.bytes)
 
 
+def _suits_columns(rows: Rows, chunk_size: int, chunks: int, device: Device) -> bool:
+    """A walk down a long chunk is slow, unless there are enough of them to keep the device busy."""
+    interleave = rows.count > 1 and abs(rows.dims[1]) < min(map(abs, rows.along[1::3]))
+    return interleave and (chunk_size <= 2 * _COLUMN_LOADS or rows.count * chunks >= _GROUP * device.units)
+
+
 def peaks_launch(rows: Rows, vectors: int, shift: int, target: Ref, pitch: int, device: Device) -> tuple[Launch, Rows]:
     """The launch that fills `target` from rows of so many vectors, and the rows of peaks that it leaves."""
     group, count, loads = min(_GROUP, device.max_group_size), peak_count(rows, vectors, shift), min(_LOADS, 1 << shift)
-    parts = ceil_div(count << shift, loads * group)
-    arguments = rows, parts, count, target, pitch, (1 << shift) // loads, loads
     peaks = rows._replace(
         x=target, dims=(rows.count, pitch, 0), along=(count, 1, 0), n=count, CONTIGUOUS=True, WHOLE=True
     )
+    chunk_size = WIDEST_LOAD // rows.x.element.bytes << shift
+    if _suits_columns(rows, chunk_size, count, device):
+        groups = ceil_div(rows.count * count, group)
+        return Launch(store_column_peaks, (rows, chunk_size, count, target, pitch), groups, group), peaks
+    parts = ceil_div(count << shift, loads * group)
+    arguments = rows, parts, count, target, pitch, (1 << shift) // loads, loads
     return Launch(store_chunk_peaks, arguments, rows.count * parts, group), peaks

@@ -34,6 +34,8 @@ _ITEMS_PER_UNIT = 1024  # Work-items that keep a multiprocessor's memory pipelin
 _MAX_INSERTED = 16
 _FEW_STEPS = 8  # A work-item can have so many loads in flight.
 _LONG_ROW = 8192  # Teams would take several turns of scattered loads over a longer one.
+_STRETCH_BYTES = 128
+_WALK = 64  # A piece of so many elements for each winner repays its merging.
 _TILE_BYTES = 16 << 10
 _LEVEL_COST = 40_000  # A further level of peaks costs a group as much as reading this many elements.
 _LAUNCH_COST = 40_000  # Likewise for the launch that finds the first level.
@@ -103,7 +105,7 @@ def _drawback_of_columns(problem: Selection, device: Device, teams: int, pieces:
         return ""
     if not problem.rows_interleave or teams * pieces < min(count * n // 64, 4096):
         return "its loads would be scattered, or too few at once"
-    if n > _LONG_ROW:
+    if n > _LONG_ROW or (n >= _WALK * k * pieces and count >= 64 * device.units):
         return ""
     if pieces > 1 and (k > 2 or problem.rows[0][0] < 4):
         return "the rows are too short to repay merging their pieces"
@@ -120,10 +122,14 @@ def columns(problem: Selection, device: Device, loads: int = _FEW_STEPS, width: 
         return Refusal(f"insertion is for k up to {_MAX_INSERTED}, not {k}")
     rows, group, scratch = rows_of(problem), _group(device, 128), Scratch()
     width, spacing = _columns_per_item(problem, device, _register_count(k) * rows.RANK.bytes // 4, width)
-    teams = problem.row_count // problem.columns * ceil_div(problem.columns, width * spacing) * spacing
-    pieces = max(1, min(device.units * _ITEMS_PER_UNIT // 2 // teams, n // (8 * k), 8192 // k**2 if n > 64 else 1))
+    run_teams = ceil_div(problem.rows[0][0], width * spacing) * spacing
+    teams = problem.row_count // problem.rows[0][0] * run_teams
+    # Pieces fill the device, and give the rows of a narrow run a whole stretch of memory to read at once.
+    step_bytes = abs(problem.along[0][1]) * problem.dtype.itemsize or _STRETCH_BYTES
+    wanted = max(device.units * _ITEMS_PER_UNIT // 2 // teams, min(_STRETCH_BYTES // step_bytes, n // (_WALK * k)))
+    pieces = max(1, min(wanted, n // (8 * k), 8192 // k**2 if n > 64 else 1))
     partial = scratch.take(rows.RANK, problem.row_count * pieces * k) if pieces > 1 else no_array(rows.RANK)
-    arguments = rows, problem.winners, k, teams, pieces, partial, _register_count(k), width, spacing, loads
+    arguments = rows, problem.winners, k, run_teams, pieces, partial, _register_count(k), width, spacing, loads
     launch = Launch(insert_down_columns, arguments, ceil_div(teams * pieces, group), group)
     drawback = _drawback_of_columns(problem, device, teams, pieces)
     return Schedule([launch, *_merge_launch(problem, device, rows, partial, pieces)], scratch.bytes, drawback=drawback)
