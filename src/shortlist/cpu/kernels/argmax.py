@@ -1,6 +1,6 @@
 """argmax and argmin on the CPU."""
 
-from ...language import Pointer, Value, int64, kernel, maximum, routine, rule, select
+from ...language import Pointer, Value, inlined, int64, kernel, maximum, routine, rule, select
 from ...ops.selection import BestIndex
 from ...planning.devices import Device
 from ...planning.registry import register
@@ -9,6 +9,7 @@ from ...routines.addressing import Winners, locate
 from ...rules.order import Order, order_key
 from ..vectors import (
     VECTOR_BYTES,
+    advanced,
     bits_of,
     first_bit,
     first_lanes,
@@ -23,6 +24,7 @@ from ..vectors import (
 )
 from .rows import (
     CHUNK,
+    SHORT_VECTORS,
     Rows,
     cycles_along_rows,
     next_run,
@@ -65,19 +67,33 @@ def _find(run: Pointer, count: int64, key: Value, order: Order, last_tie: int64)
     return 0  # Another thread changed the array under us; the index is at least in range.
 
 
+@inlined
+def _best_of_few_vectors(row: Pointer, n: int64, order: Order, last_tie: int64) -> int64:
+    """The search takes in every vector, the preferred end last, since stopping at the peak is a mispredicted branch."""
+    lanes, index = lanes_of(row), int64(0)
+    peak = _peak(row, n, order)
+    for step in range(0, n, lanes):
+        at = min(step, n - lanes) if last_tie != 0 else max(n - lanes - step, 0)
+        hits = bits_of(order_key(load(row, at), order) == peak)
+        index = select(hits != 0, at + (last_bit(hits) if last_tie != 0 else first_bit(hits)), index)
+    return index
+
+
 @routine
 def _best_of_short_rows(rows: Rows, winners: Winners, last_tie: int64, first: int64, stop: int64) -> int64:
-    """Rows of up to two vectors, with no branch on the data. Returns the first row too near the array's end."""
+    """Rows of a few vectors, with no branch on the data. Returns the first row too near the array's end."""
     lanes, n, order = lanes_of(rows.x), rows.n, rows.order
     for row in range(first, stop):
         base, at = locate(row, rows.dims)
-        if base + 2 * lanes > rows.end:
+        if base + n + lanes > rows.end:
             return row
         prefetch_stream(rows.x, base)
         head = _keys_of_first(rows.x, base, n, order)
         if n <= lanes:
             hits = bits_of(head == lane_max(head)) & low_bits(n)
             index = last_bit(hits) if last_tie != 0 else first_bit(hits)
+        elif n > 2 * lanes:
+            index = _best_of_few_vectors(advanced(rows.x, base), n, order, last_tie)
         else:
             tail = order_key(load(rows.x, base + n - lanes), order)
             best = lane_max(maximum(head, tail))
@@ -96,7 +112,7 @@ def best_in_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, 
     staging = pointer_like(workspace, rows.x)
     block = _BLOCK_VECTORS * lanes_of(rows.x)
     first, last = share_of(task, rows.tasks, rows.count * rows.pieces)
-    if rows.n <= 2 * lanes_of(rows.x) and rows.along[0] == rows.n and rows.along[1] == 1:
+    if rows.n <= SHORT_VECTORS * lanes_of(rows.x) and rows.along[0] == rows.n and rows.along[1] == 1:
         first = _best_of_short_rows(rows, winners, last_tie, first, last)
     for unit in range(first, last):
         row, start, stop, piece_at = piece_of(rows, unit)

@@ -20,6 +20,7 @@ _BYTES_PER_CYCLE = 16
 _SHARED_BYTES = 256 << 10  # Interleaved rows are read in pieces this wide, which a core's own cache holds.
 _LEAST_FOR_EACH_WINNER = 2048
 MAX_PIECE = 1 << 30  # Indices within a piece are int32.
+SHORT_VECTORS = 8  # In a row of up to so many, argmax searches them all.
 
 
 class Rows(NamedTuple):
@@ -107,8 +108,9 @@ def cycles_along_rows(problem: Selection) -> float:
     copying = 0 if problem.rows_are_contiguous else 100 + n * (0.04 * itemsize * step if step <= 4 else 1.2)
     if isinstance(problem, BestK):
         return copying + min(130 + 9 * n, 330) + 20 * problem.k + 0.08 * itemsize * n
-    if problem.rows_are_contiguous and n * itemsize <= 2 * VECTOR_BYTES:
-        return 18
+    vectors = ceil_div(n * itemsize, VECTOR_BYTES)
+    if problem.rows_are_contiguous and vectors <= SHORT_VECTORS:
+        return 18 if vectors <= 2 else 44 + 6 * vectors
     return copying + 60 + 0.06 * itemsize * n
 
 
