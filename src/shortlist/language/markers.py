@@ -2,9 +2,7 @@
 
 import enum
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any
 
 Value = Any  # A scalar or a vector, of whatever type the caller passes.
 Values = Any  # A list or tuple of them, of fixed length: on a GPU, registers.
@@ -23,25 +21,25 @@ ROUTINES: list[Callable[..., Any]] = []
 INLINED: list[Callable[..., Any]] = []
 
 
-def rule(function: Function) -> Function:
+def rule[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a branch-free function. A compiler runs it on traced values, so `if` sees only compile-time constants."""
     RULES.append(function)
     return function
 
 
-def routine(function: Function) -> Function:
+def routine[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a helper with loops or branches, which is compiled from its source."""
     ROUTINES.append(function)
     return function
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a routine on a hot path, which the CPU's compiler must inline. A GPU inlines every routine."""
     INLINED.append(function)
     return routine(function)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark an entry point. Its annotations say how a launch passes each argument."""
     return routine(function)
 

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,9 @@ from ..spec import Spec
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 PLAIN = frozenset({type(None), bool, int, float, str})
-Checked = TypeVar("Checked")
 
 
-def remembered(check: Callable[..., Checked]) -> Callable[..., Checked]:
+def remembered[Checked](check: Callable[..., Checked]) -> Callable[..., Checked]:
     """Remember what `check` makes of plain values, which cannot change. Checking takes as long as a small call."""
     cached = functools.lru_cache(maxsize=64, typed=True)(check)
     return lambda *values: (cached if PLAIN.issuperset(map(type, values)) else check)(*values)

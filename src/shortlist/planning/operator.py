@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from ..spec import Spec
 from .registry import Problem
@@ -37,10 +37,7 @@ class Request(NamedTuple):
     out: Any
 
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def plannable(function: Function) -> Function:
+def plannable[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a public function whose last step is one `dispatch.call`, with its first argument as the first input."""
     function.plannable = True  # type: ignore[attr-defined]
     return function

@@ -5,13 +5,12 @@ import functools
 import importlib
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from .devices import Device, family_of
 from .schedule import Refusal, Schedule
 
 Builder = Callable[..., Schedule | Refusal]
-AnyBuilder = TypeVar("AnyBuilder", bound=Builder)
 
 
 class Problem(Protocol):
@@ -42,7 +41,9 @@ class Choice(NamedTuple):
 _KERNELS: dict[tuple[type, str], list[Kernel]] = {}
 
 
-def register(problem: type, family: str, **tunable: tuple[Any, ...]) -> Callable[[AnyBuilder], AnyBuilder]:
+def register[AnyBuilder: Builder](
+    problem: type, family: str, **tunable: tuple[Any, ...]
+) -> Callable[[AnyBuilder], AnyBuilder]:
     """Offer a function of (problem, device, **settings) as a kernel. Earlier ones are preferred."""
 
     def add(build: AnyBuilder) -> AnyBuilder:
