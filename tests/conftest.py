@@ -5,6 +5,10 @@ from backends import backend
 
 import shortlist as sl
 
+# Triton, which torch imports late, crashes on loading if PoCL's LLVM is in the process first.
+if importlib.util.find_spec("triton"):
+    importlib.import_module("triton")
+
 BACKENDS = ("cpu", "opencl", "cuda")
 
 

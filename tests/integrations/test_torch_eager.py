@@ -170,4 +170,4 @@ def test_transforms_that_would_miss_the_kernel_are_refused():
     with pytest.raises(TypeError, match=r"torch\.func"):
         torch.func.grad(lambda x: sl.flip(x, 0).sum())(x)
     with pytest.raises(TypeError, match=r"torch\.jit\.trace"):
-        torch.jit.trace(lambda x: sl.argmax(x), x)
+        torch.jit._trace.trace(lambda x: sl.argmax(x), x)  # torch 2.16 dropped the public name, but not the tracer.
