@@ -4,12 +4,17 @@ A vector is 64 bytes unless a lane count is given. LLVM maps it to one AVX-512 r
 No plain load or store assumes alignment. A bit mask is an int64 whose bit i stands for lane i.
 """
 
-from llvmlite import ir
+import os
+
+from llvmlite import binding, ir
 
 from ..language import Pointer, Value, boolean, float64, int8, int32, int64, like, minimum, rule, select, uint64
 from .emitter import LANE_NUMBER, Address, Register, builder, call, llvm_type, suffix_for
 
 VECTOR_BYTES = 64
+_FEATURES = os.environ.get("NUMBA_CPU_FEATURES", binding.get_host_cpu_features().flatten())
+# What one of AVX2's 16 registers holds, or two of NEON's 32: for loops that keep many vectors at once.
+REGISTER_BYTES = VECTOR_BYTES if "+avx512bw" in _FEATURES else 32
 PAST_CACHE_ALIGNMENT = 16
 _STREAM_AHEAD_BYTES = 4096
 _BYTE_POINTER = ir.IntType(8).as_pointer()
@@ -86,9 +91,21 @@ def load_beside(pointer: Pointer, at: Value, model: Value) -> Value:
     return load(pointer, at, model.lanes)
 
 
+def _hidden(vector: Value) -> ir.Value:
+    """The same bits, of an origin that LLVM cannot see. It would make a masked store of a blend with what was there.
+
+    AMD's AVX2 runs those in microcode, and on any processor they stall the next load.
+    """
+    words, odd_bytes = divmod((vector.lanes or 0) * vector.type.bytes, 8)
+    if words < 2 or odd_bytes:
+        return vector.value
+    opaque = builder().bitcast(vector.value, llvm_type(float64, words))
+    return builder().bitcast(call(f"llvm.arithmetic.fence.v{words}f64", opaque.type, opaque), vector.value.type)
+
+
 @rule
 def store(pointer: Pointer, at: Value, vector: Value) -> None:
-    builder().store(like(pointer, vector).value, pointer.at(at, vector.lanes), align=1)
+    builder().store(_hidden(like(pointer, vector)), pointer.at(at, vector.lanes), align=1)
 
 
 @rule
@@ -108,10 +125,6 @@ def finish_stores() -> None:
 def store_in_lane(pointer: Pointer, at: Value, place: Value, value: Value, LANES: int) -> None:
     """Change one lane of a stored vector by rewriting it all: a vector load would stall on a narrower store."""
     held = load(pointer, at, LANES)
-    # Unless the other lanes' origin is hidden from it, LLVM makes this a masked store, which stalls just the same.
-    opaque = builder().bitcast(held.value, llvm_type(float64, LANES * pointer.type.bytes // 8))
-    fence = f"llvm.arithmetic.fence.v{opaque.type.count}f64"
-    held.value = builder().bitcast(call(fence, opaque.type, opaque), held.value.type)
     store(pointer, at, select(from_bits(1 << place, held), value, held))
 
 

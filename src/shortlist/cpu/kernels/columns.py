@@ -21,7 +21,7 @@ from ...planning.devices import Device
 from ...planning.registry import register
 from ...planning.schedule import Refusal, Schedule, ceil_div, round_up
 from ...routines.addressing import Winners, locate, pointer_as
-from ..vectors import VECTOR_BYTES, advanced, finish_stores, lanes_of, pointer_like
+from ..vectors import REGISTER_BYTES, VECTOR_BYTES, advanced, finish_stores, lanes_of, pointer_like
 from .insertion import Band, Lists, insert_in_memory, insert_in_registers
 from .rows import CHUNK, Rows, cycles_along_rows, piece_of, schedule_selection
 from .strided import LANES
@@ -156,6 +156,8 @@ def _cycles_down_columns(problem: Selection, slots: int, index_bytes: int) -> fl
     n, k, itemsize = problem.n, problem.k, problem.dtype.itemsize
     lanes, (count, spacing, _) = VECTOR_BYTES // itemsize, problem.rows[0]
     insertion = (1.5 * slots if slots else 24 + 1.8 * k) * max(1, (itemsize + index_bytes) / (2 * itemsize))
+    if slots > 8:  # Such a list overflows narrow registers.
+        insertion *= VECTOR_BYTES / REGISTER_BYTES
     early = 2 * k * lanes
     insertions = n if n <= early or k <= 2 else early + k * min(lanes, problem.row_count) * math.log(n / early)
     columns = count * _runs_in_a_tile(problem)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...language import Pointer, Value, int64, like, minimum, routine, rule, select
 from ...rules.order import Order, order_key
-from ..vectors import advanced, bits_of, lanes_of, load, low_bits, prefetch, spread, store
+from ..vectors import REGISTER_BYTES, advanced, bits_of, bytes_of, lanes_of, load, low_bits, prefetch, spread, store
 
 _AHEAD_VECTORS = 32
 Entry = tuple[Value, Value]  # A key and an index, in each lane.
@@ -35,9 +35,16 @@ class Band(NamedTuple):
 
 
 @rule
+def _lanes(lists: Lists) -> int:
+    """Longer lists of whole vectors would not fit in narrow registers."""
+    return REGISTER_BYTES // bytes_of(lists.keys) if lists.K > 2 else lanes_of(lists.keys)
+
+
+@rule
 def _read(lists: Lists, column: int64, slot: int64) -> Entry:
     at = column + slot * lists.pitch
-    return load(lists.keys, at), load(lists.indices, at, lanes_of(lists.keys))
+    lanes = _lanes(lists)
+    return load(lists.keys, at, lanes), load(lists.indices, at, lanes)
 
 
 @rule
@@ -57,7 +64,7 @@ def _lead(band: Band, column: int64) -> int64:
 def _newcomer(lists: Lists, band: Band, step: int64, column: int64) -> Entry:
     source = advanced(band.x, column)
     prefetch(advanced(source, _lead(band, column)), band.offsets[step])
-    found = load(source, band.offsets[step])
+    found = load(source, band.offsets[step], _lanes(lists))
     return order_key(found, band.order), spread(like(lists.indices, band.seen + step), found)
 
 
@@ -110,7 +117,7 @@ def _first_lists(lists: Lists, band: Band, column: int64) -> tuple[Entry, ...]:
 @rule
 def _is_far_down(lists: Lists, band: Band) -> Value:
     """There a newcomer seldom enters a long list in any lane, so it pays to look first."""
-    return band.seen > 2 * lists.k * lanes_of(band.x) if lists.K not in (1, 2) else False
+    return band.seen > 2 * lists.k * _lanes(lists) if lists.K not in (1, 2) else False
 
 
 @rule
@@ -120,7 +127,7 @@ def _enters(lists: Lists, band: Band, column: int64, newcomer: Entry, last: Entr
 
 @routine
 def insert_in_registers(lists: Lists, band: Band) -> None:
-    for column in range(0, band.columns, lanes_of(band.x)):
+    for column in range(0, band.columns, _lanes(lists)):
         if band.seen == 0:
             entries, step = _first_lists(lists, band, column), int64(lists.K)
         else:
@@ -135,7 +142,7 @@ def insert_in_registers(lists: Lists, band: Band) -> None:
 
 @routine
 def insert_in_memory(lists: Lists, band: Band) -> None:
-    for column in range(0, band.columns, lanes_of(band.x)):
+    for column in range(0, band.columns, _lanes(lists)):
         for step in range(band.depth):
             newcomer = incoming = _newcomer(lists, band, step, column)
             if _is_far_down(lists, band) and not _enters(

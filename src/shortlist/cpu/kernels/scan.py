@@ -6,9 +6,23 @@ to a list of its own, which grows as needed; the order within a list does not ma
 
 from typing import NamedTuple
 
-from ...language import Pointer, Table, Value, float32, inlined, int32, int64, kernel, length, routine, rule, select
+from ...language import (
+    Pointer,
+    Table,
+    Value,
+    float32,
+    inlined,
+    int32,
+    int64,
+    kernel,
+    length,
+    maximum,
+    routine,
+    rule,
+    select,
+)
 from ...planning.schedule import OUT_OF_MEMORY
-from ...routines.detection import Field, Scoring, candidate_word, label_in, offset_in, read_number, value_in, weight_of
+from ...routines.detection import Field, Scoring, candidate_word, offset_in, read_number, value_in, weight_of
 from ...rules.activations import activate, higher_logit, softmax_term, softmax_total
 from ...rules.indices import divide
 from ...rules.order import score_key
@@ -20,6 +34,7 @@ from ..vectors import (
     first_bit,
     lane,
     lane_max,
+    lane_min,
     lane_numbers,
     lane_sum,
     load,
@@ -260,23 +275,28 @@ def _score_classes(
         for label in range(0, scoring.classes, LANES):
             logits, labels, is_new = _logits_from(scoring, row, label)
             sums += select(is_new, softmax_term(logits, top), 0)
-    total, best = softmax_total(lane_sum(sums)), spread(lowest(row), LANES)
+    total, best = softmax_total(lane_sum(sums)), spread(lowest(scoring.lowest), LANES)
+    best_labels = spread(int32(0), LANES)
     for label in range(0, scoring.classes, LANES):
         logits, labels, is_new = _logits_from(scoring, row, label)
-        keys, offered = _keys(scoring, logits, top, total, weight), is_new & (labels != int32(scoring.background))
-        words = candidate_word(keys, anchor, int64(labels), scoring.classes)
+        keys = select(labels == int32(scoring.background), lowest(best), _keys(scoring, logits, top, total, weight))
         if scoring.multi_label == 0:
-            best = select(offered & (words > best), words, best)
+            best_labels, best = select(keys > best, labels, best_labels), maximum(keys, best)
             continue
         floors = spread(scoring.lowest, LANES)
         if length(scan.floors) > 1:
             floors = int32(load(scan.floors, lane(labels, 0), LANES))
-        hits = bits_of(offered & (keys >= floors))
+        hits = bits_of(is_new & (keys >= floors))
         if hits != 0:
-            _append(own, scan.report, hits, words, staging)
-    winner = lane_max(best)
-    if scoring.multi_label == 0 and winner >> 32 >= _floor(scan, label_in(winner, anchor, scoring.classes)):
-        _append(own, scan.report, int64(1), spread(winner, LANES), staging)
+            _append(own, scan.report, hits, candidate_word(keys, anchor, int64(labels), scoring.classes), staging)
+    if scoring.multi_label != 0:
+        return
+    key = lane_max(best)
+    winner = int64(lane_min(select(best == key, best_labels, int32(scoring.classes))))
+    if key >= _floor(scan, winner):
+        _append(
+            own, scan.report, int64(1), spread(candidate_word(key, anchor, winner, scoring.classes), LANES), staging
+        )
 
 
 @kernel

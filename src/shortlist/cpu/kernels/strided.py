@@ -1,7 +1,7 @@
 """Reading elements that are a constant step apart."""
 
 from ...language import Pointer, Value, inlined, int64, routine, rule
-from ..vectors import advanced, lanes_of, load, load_first, pointer_like, prefetch, prefetch_stream, store
+from ..vectors import joined, lanes_of, load, load_first, pointer_like, prefetch, prefetch_stream, store
 
 LANES = 16
 
@@ -66,17 +66,22 @@ def copy_strided(target: Pointer, source: Pointer, stride: int64, count: int64) 
 
 @rule
 def transpose_square(target: Pointer, pitch: int64, source: Pointer, stride: int64, ahead: int64) -> None:
-    """LANES runs of LANES elements, `stride` apart, become the columns of as many runs that are `pitch` apart."""
-    runs = []
-    for _ in range(LANES):
-        prefetch(source, ahead)
-        runs.append(load(source, 0, LANES))
-        source = advanced(source, stride)
-    half = LANES // 2
-    for _ in range(half.bit_length()):
-        pairs = zip(runs[:half], runs[half:], strict=True)
-        orders = [[at // 2 + first + LANES * (at % 2) for at in range(LANES)] for first in (0, half)]
-        runs = [one.shuffled(order, other) for one, other in pairs for order in orders]
-    for elements in runs:
-        store(target, 0, elements)
-        target = advanced(target, pitch)
+    """LANES runs of LANES elements, `stride` apart, become the columns of as many runs that are `pitch` apart.
+
+    The loads put 16-byte blocks in their places, since only within those are shuffles cheap on every processor.
+    """
+    side = 16 // source.type.bytes
+    for run in range(LANES):
+        prefetch(source, run * stride + ahead)
+    order = [at - at % side + at % side // 2 + LANES * (at % 2) for at in range(LANES)]
+    orders = order, [at + side // 2 for at in order]
+    for first in range(0, LANES, side):
+        runs = [
+            joined([load(source, run * stride + first, side) for run in range(start, LANES, side)])
+            for start in range(side)
+        ]
+        for _ in range(side.bit_length() - 1):
+            pairs = zip(runs[: side // 2], runs[side // 2 :], strict=True)
+            runs = [one.shuffled(order, other) for one, other in pairs for order in orders]
+        for column, elements in enumerate(runs, start=first):
+            store(target, column * pitch, elements)
