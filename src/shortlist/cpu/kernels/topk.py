@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...language import Pointer, Value, inlined, int32, int64, kernel, maximum, routine, select
+from ...language import Pointer, Value, inlined, int32, int64, kernel, maximum, routine, rule, select
 from ...ops.selection import BestK
 from ...planning.devices import Device
 from ...planning.registry import register
@@ -57,19 +57,30 @@ class Sizes(NamedTuple):
     capacity: int64  # Of the list of candidates.
 
 
+@rule
+def _survey_chunk(chunk: Pointer, order: Order, delegates: Pointer, peak: Value, count: Value = None) -> Value:
+    """A vector at a time, since a whole chunk would overflow narrow registers. With `count`, only so many elements."""
+    for at in range(0, CHUNK, peak.lanes):
+        keys = order_key(load(chunk, at), order)
+        if count is not None:
+            keys = select(first_lanes(keys, maximum(count - at, 0)), keys, lowest(keys))
+        store(delegates, at, maximum(keys, load(delegates, at)))
+        peak = maximum(peak, keys)
+    return peak
+
+
 @routine
 def _survey(run: Pointer, count: int64, order: Order, delegates: Pointer, spacing: int64, peaks: Pointer) -> None:
     """Raise delegate i to the best key at positions i, i + spacing..., and note the peak of each block."""
     for block in range(0, count, _BLOCK):
-        peak = spread(lowest(run), CHUNK)
+        peak = spread(lowest(run), run)
         for at in range(block, min(block + _BLOCK, count), CHUNK):
             prefetch_stream(run, at, CHUNK)
-            keys = order_key(load(run, at, CHUNK), order)
+            chunk, raised = advanced(run, at), advanced(delegates, at & spacing - 1)
             if at + CHUNK > count:
-                keys = select(first_lanes(keys, count - at), keys, lowest(keys))
-            slot = at & spacing - 1
-            store(delegates, slot, maximum(keys, load(delegates, slot, CHUNK)))
-            peak = maximum(peak, keys)
+                peak = _survey_chunk(chunk, order, raised, peak, count - at)
+            else:
+                peak = _survey_chunk(chunk, order, raised, peak)
         peaks[block // _BLOCK] = lane_max(peak)
 
 
