@@ -156,8 +156,8 @@ def _cycles_down_columns(problem: Selection, slots: int, index_bytes: int) -> fl
     n, k, itemsize = problem.n, problem.k, problem.dtype.itemsize
     lanes, (count, spacing, _) = VECTOR_BYTES // itemsize, problem.rows[0]
     insertion = (1.5 * slots if slots else 24 + 1.8 * k) * max(1, (itemsize + index_bytes) / (2 * itemsize))
-    if slots > 8:  # Such a list overflows narrow registers.
-        insertion *= VECTOR_BYTES / REGISTER_BYTES
+    if slots > 2 and REGISTER_BYTES < VECTOR_BYTES:  # The longer the list, the more of it spills.
+        insertion *= 1 + slots / 8
     early = 2 * k * lanes
     insertions = n if n <= early or k <= 2 else early + k * min(lanes, problem.row_count) * math.log(n / early)
     columns = count * _runs_in_a_tile(problem)
