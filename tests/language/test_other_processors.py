@@ -6,7 +6,7 @@ from processes import run_python
 
 from shortlist.cpu import system, vectors
 from shortlist.cpu.emitter import LLVMEmitter, Register, llvm_type
-from shortlist.language import float32, int8, int16, int32, int64
+from shortlist.language import float32, int8, int16, int32, int64, select
 from shortlist.language.traced import emitter
 from shortlist.rules.activations import sigmoid
 
@@ -47,25 +47,39 @@ def use_the_vector_layer(memory, count):
     vectors.store(memory.cast(float32), count, sigmoid(float32(edge)))
 
 
-@pytest.mark.parametrize("element", [int8, int16, int32, int64], ids=repr)
-def test_the_vector_layer_compiles_to_neon(element):
+def assembly_of(trace, element, triple, processor=""):
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     try:
-        target = binding.Target.from_triple("aarch64-unknown-linux-gnu")
+        target = binding.Target.from_triple(triple)
     except RuntimeError:
-        pytest.skip("this llvmlite was built without the aarch64 target")
+        pytest.skip(f"this llvmlite was built without the target {triple}")
     function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [llvm_type(int64)] * 2), "sample")
     code = ir.IRBuilder(function.append_basic_block())
     token = emitter.set(LLVMEmitter(code))
     try:
         address, count = (Register(argument, int64) for argument in function.args)
-        use_the_vector_layer(system.pointer_to(address, element), count)
+        trace(system.pointer_to(address, element), count)
     finally:
         emitter.reset(token)
     code.ret_void()
     module = binding.parse_assembly(str(function.module))
     module.verify()
-    assembly = target.create_target_machine().emit_assembly(module)
+    return target.create_target_machine(cpu=processor).emit_assembly(module)
+
+
+@pytest.mark.parametrize("element", [int8, int16, int32, int64], ids=repr)
+def test_the_vector_layer_compiles_to_neon(element):
+    assembly = assembly_of(use_the_vector_layer, element, "aarch64-unknown-linux-gnu")
     assert ".4s" in assembly  # Four float32 lanes.
     assert "fmla" not in assembly  # A fused multiply-add would round differently from other devices.
+
+
+def test_a_blend_with_memory_is_stored_without_a_mask():
+    def raise_peaks(memory, count):
+        peaks, found = vectors.load(memory, 0, 8), vectors.load(memory, count, 8)
+        vectors.store(memory, 0, select(found > peaks, found + 1.0, peaks))
+
+    assembly = assembly_of(raise_peaks, float32, "x86_64-unknown-linux-gnu", "znver3")
+    assert "vblendvps" in assembly
+    assert "maskmov" not in assembly

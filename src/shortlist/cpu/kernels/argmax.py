@@ -24,9 +24,9 @@ from ..vectors import (
 )
 from .rows import (
     CHUNK,
-    SHORT_VECTORS,
     Rows,
     cycles_along_rows,
+    has_short_rows,
     next_run,
     piece_of,
     schedule_selection,
@@ -106,14 +106,13 @@ def _best_of_short_rows(rows: Rows, winners: Winners, last_tie: int64, first: in
     return stop
 
 
-@kernel
-def best_in_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, last_tie: int64) -> None:
+@inlined
+def _best_by_blocks(
+    workspace: Pointer, rows: Rows, winners: Winners, last_tie: int64, first: int64, last: int64
+) -> None:
     """Keeps only the peak of each block, then searches the best block alone: one read, whatever the data."""
     staging = pointer_like(workspace, rows.x)
     block = _BLOCK_VECTORS * lanes_of(rows.x)
-    first, last = share_of(task, rows.tasks, rows.count * rows.pieces)
-    if rows.n <= SHORT_VECTORS * lanes_of(rows.x) and rows.along[0] == rows.n and rows.along[1] == 1:
-        first = _best_of_short_rows(rows, winners, last_tie, first, last)
     for unit in range(first, last):
         row, start, stop, piece_at = piece_of(rows, unit)
         base, at = locate(row, rows.dims)
@@ -128,10 +127,23 @@ def best_in_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, 
         store_winner(rows, winners, at + piece_at, base, best_start + _find(run, count, best, rows.order, last_tie))
 
 
+@kernel
+def best_in_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, last_tie: int64) -> None:
+    """Without the code for short rows, which is slow to compile."""
+    first, last = share_of(task, rows.tasks, rows.count * rows.pieces)
+    _best_by_blocks(workspace, rows, winners, last_tie, first, last)
+
+
+@kernel
+def best_in_short_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, last_tie: int64) -> None:
+    """The rows are contiguous, and too short to be cut into pieces."""
+    first, last = share_of(task, rows.tasks, rows.count)
+    _best_by_blocks(workspace, rows, winners, last_tie, _best_of_short_rows(rows, winners, last_tie, first, last), last)
+
+
 @register(BestIndex, "cpu")
 def rows(problem: BestIndex, device: Device) -> Schedule:
     workspace = _BLOCK_VECTORS * VECTOR_BYTES + 8 * CHUNK
     cycles = cycles_along_rows(problem)
-    return schedule_selection(
-        problem, device, best_in_rows, problem.row_count, workspace, problem.last_tie, cycles=cycles
-    )
+    best = best_in_short_rows if has_short_rows(problem) else best_in_rows
+    return schedule_selection(problem, device, best, problem.row_count, workspace, problem.last_tie, cycles=cycles)

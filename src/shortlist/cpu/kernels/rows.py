@@ -20,7 +20,7 @@ _BYTES_PER_CYCLE = 16
 _SHARED_BYTES = 256 << 10  # Interleaved rows are read in pieces this wide, which a core's own cache holds.
 _LEAST_FOR_EACH_WINNER = 2048
 MAX_PIECE = 1 << 30  # Indices within a piece are int32.
-SHORT_VECTORS = 8  # In a row of up to so many, argmax searches them all.
+_SHORT_VECTORS = 8
 
 
 class Rows(NamedTuple):
@@ -102,14 +102,19 @@ def merge_pieces(
             taken[best] += winners.slot_stride
 
 
+def has_short_rows(problem: Selection) -> bool:
+    """Whether argmax does best to search every vector of a row."""
+    return problem.rows_are_contiguous and problem.n * problem.dtype.itemsize <= _SHORT_VECTORS * VECTOR_BYTES
+
+
 def cycles_along_rows(problem: Selection) -> float:
     """About what one row costs the kernels that read along it."""
     n, itemsize, step = problem.n, problem.dtype.itemsize, abs(problem.along[0][1])
     copying = 0 if problem.rows_are_contiguous else 100 + n * (0.04 * itemsize * step if step <= 4 else 1.2)
     if isinstance(problem, BestK):
         return copying + min(130 + 9 * n, 330) + 20 * problem.k + 0.08 * itemsize * n
-    vectors = ceil_div(n * itemsize, VECTOR_BYTES)
-    if problem.rows_are_contiguous and vectors <= SHORT_VECTORS:
+    if has_short_rows(problem):
+        vectors = ceil_div(n * itemsize, VECTOR_BYTES)
         return 18 if vectors <= 2 else 44 + 6 * vectors
     return copying + 60 + 0.06 * itemsize * n
 
