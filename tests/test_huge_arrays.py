@@ -61,6 +61,15 @@ def test_short_rows_at_huge_offsets(device, zeros):
     assert device.get(sl.index_select(x, device.put(np.array([4, 2]))))[:, [40, 20]].tolist() == [[5, 0], [0, 3]]
 
 
+def test_a_huge_array_of_rows_that_interleave(device, zeros):
+    n = 2**28 + 5
+    x = zeros(2 * n * 4)
+    x[8 * n - 1], x[4 * n - 3] = 1, 2
+    x = x.reshape(2, n, 4)
+    assert device.get(sl.argmax(x, 1)).tolist() == [[0, n - 1, 0, 0], [0, 0, 0, n - 1]]
+    assert device.get(sl.topk(x, 20, 1).indices)[1, :, 3].tolist() == [n - 1, *range(19)]
+
+
 @pytest.mark.parametrize("op", [sl.index_select, sl.take_along_axis])
 def test_gathers_from_a_huge_axis(device, zeros, op):
     x = zeros(N)
