@@ -14,6 +14,7 @@ from llvmlite import binding
 from .. import cache
 from ..language import Table
 from ..planning.schedule import Parameter
+from .vectors import HOST_FEATURES
 
 _SYMBOL = "shortlist_kernel"
 # Python's functions that kernels call. A process need not export them, as when it embeds Python.
@@ -47,7 +48,7 @@ def _toolchain() -> tuple[Any, ...]:
     """All that decides the machine code, besides the kernel's variant."""
     numba = importlib.metadata.version("numba")  # Importing it would take a third of a second.
     settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-    processor = binding.get_process_triple(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+    processor = binding.get_process_triple(), binding.get_host_cpu_name(), HOST_FEATURES
     return cache.source_digest("cpu"), numba, llvmlite.__version__, settings, processor
 
 

@@ -12,9 +12,9 @@ from ..language import Pointer, Value, boolean, float64, int8, int32, int64, lik
 from .emitter import LANE_NUMBER, Address, Register, builder, call, llvm_type, suffix_for
 
 VECTOR_BYTES = 64
-_FEATURES = os.environ.get("NUMBA_CPU_FEATURES", binding.get_host_cpu_features().flatten())
+HOST_FEATURES = binding.get_host_cpu_features().flatten()
 # What one of AVX2's 16 registers holds, or two of NEON's 32: for loops that keep many vectors at once.
-REGISTER_BYTES = VECTOR_BYTES if "+avx512bw" in _FEATURES else 32
+REGISTER_BYTES = VECTOR_BYTES if "+avx512bw" in os.environ.get("NUMBA_CPU_FEATURES", HOST_FEATURES) else 32
 PAST_CACHE_ALIGNMENT = 16
 _STREAM_AHEAD_BYTES = 4096
 _BYTE_POINTER = ir.IntType(8).as_pointer()

@@ -138,7 +138,8 @@ def best_in_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, 
 def best_in_short_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, last_tie: int64) -> None:
     """The rows are contiguous, and too short to be cut into pieces."""
     first, last = share_of(task, rows.tasks, rows.count)
-    _best_by_blocks(workspace, rows, winners, last_tie, _best_of_short_rows(rows, winners, last_tie, first, last), last)
+    first_near_the_end = _best_of_short_rows(rows, winners, last_tie, first, last)
+    _best_by_blocks(workspace, rows, winners, last_tie, first_near_the_end, last)
 
 
 @register(BestIndex, "cpu")

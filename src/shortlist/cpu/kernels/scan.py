@@ -279,6 +279,7 @@ def _score_classes(
     best_labels = spread(int32(0), LANES)
     for label in range(0, scoring.classes, LANES):
         logits, labels, is_new = _logits_from(scoring, row, label)
+        # The background gets NaN's key, which is under every floor.
         keys = select(labels == int32(scoring.background), lowest(best), _keys(scoring, logits, top, total, weight))
         if scoring.multi_label == 0:
             best_labels, best = select(keys > best, labels, best_labels), maximum(keys, best)
@@ -294,9 +295,8 @@ def _score_classes(
     key = lane_max(best)
     winner = int64(lane_min(select(best == key, best_labels, int32(scoring.classes))))
     if key >= _floor(scan, winner):
-        _append(
-            own, scan.report, int64(1), spread(candidate_word(key, anchor, winner, scoring.classes), LANES), staging
-        )
+        word = candidate_word(key, anchor, winner, scoring.classes)
+        _append(own, scan.report, int64(1), spread(word, LANES), staging)
 
 
 @kernel
