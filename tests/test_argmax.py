@@ -51,6 +51,17 @@ def test_a_tie_across_lanes_blocks_and_threads_goes_by_index(device, set_threads
         assert [device.run(sl.argmax, x, ties="last"), device.run(sl.argmin, -x, ties="last")] == [late, late]
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float32", "int64"])
+@pytest.mark.parametrize("n", [129, 1000, 1024])
+def test_ties_anywhere_in_short_rows_that_threads_cannot_share_evenly(set_threads, dtype, n):
+    set_threads(64)
+    early, late = np.sort(np.random.default_rng(n).integers(n, size=(2, 251)), axis=0)
+    x = np.zeros((251, n), dtype)
+    x[np.arange(251), [early, late]] = 1
+    np.testing.assert_array_equal(sl.plan(sl.argmax, x, axis=1, kernel="rows")(x), early)
+    np.testing.assert_array_equal(sl.plan(sl.argmax, x, axis=1, ties="last", kernel="rows")(x), late)
+
+
 def test_argmin_is_not_the_smallest_top_one(device):
     x = np.float32([1, NAN, 0])
     assert device.run(sl.argmin, x) == 1

@@ -1,6 +1,6 @@
 """argmax and argmin on the CPU."""
 
-from ...language import Pointer, Value, inlined, int64, kernel, maximum, routine, rule, select
+from ...language import Pointer, Value, inlined, int64, kernel, like, maximum, routine, rule, select
 from ...ops.selection import BestIndex
 from ...planning.devices import Device
 from ...planning.registry import register
@@ -14,6 +14,7 @@ from ..vectors import (
     first_bit,
     first_lanes,
     lane_max,
+    lane_min,
     lanes_of,
     last_bit,
     load,
@@ -21,6 +22,7 @@ from ..vectors import (
     lowest,
     pointer_like,
     prefetch_stream,
+    spread,
 )
 from .rows import (
     CHUNK,
@@ -68,20 +70,28 @@ def _find(run: Pointer, count: int64, key: Value, order: Order, last_tie: int64)
 
 
 @inlined
-def _best_of_few_vectors(row: Pointer, n: int64, order: Order, last_tie: int64) -> int64:
-    """The search takes in every vector, the preferred end last, since stopping at the peak is a mispredicted branch."""
-    lanes, index = lanes_of(row), int64(0)
-    peak = _peak(row, n, order)
-    for step in range(0, n, lanes):
-        at = min(step, n - lanes) if last_tie != 0 else max(n - lanes - step, 0)
-        hits = bits_of(order_key(load(row, at), order) == peak)
-        index = select(hits != 0, at + (last_bit(hits) if last_tie != 0 else first_bit(hits)), index)
-    return index
+def _best_in_one_read(row: Pointer, n: int64, order: Order, last_tie: int64) -> int64:
+    """It reads from the preferred end, and each lane notes the step of its peak. A search would be mispredicted."""
+    lanes = lanes_of(row)
+    start, onward, end = (n - lanes, -lanes, 0) if last_tie != 0 else (0, lanes, n - lanes)
+    steps = (n - 1) // lanes
+    best = order_key(load(row, start), order)
+    step = best_steps = spread(like(best, 0), best)
+    for done in range(1, steps + 1):
+        at = end if done == steps else start + done * onward
+        prefetch_stream(row, at)
+        keys, step = order_key(load(row, at), order), step + 1
+        best, best_steps = maximum(best, keys), select(keys > best, step, best_steps)
+    peak_steps = select(best == lane_max(best), best_steps, step + 1)
+    earliest = lane_min(peak_steps)
+    hits = bits_of(peak_steps == earliest)
+    at = end if int64(earliest) == steps else start + int64(earliest) * onward
+    return at + (last_bit(hits) if last_tie != 0 else first_bit(hits))
 
 
 @routine
 def _best_of_short_rows(rows: Rows, winners: Winners, last_tie: int64, first: int64, stop: int64) -> int64:
-    """Rows of a few vectors, with no branch on the data. Returns the first row too near the array's end."""
+    """No branch depends on the data. Returns the first row too near the array's end."""
     lanes, n, order = lanes_of(rows.x), rows.n, rows.order
     for row in range(first, stop):
         base, at = locate(row, rows.dims)
@@ -93,7 +103,7 @@ def _best_of_short_rows(rows: Rows, winners: Winners, last_tie: int64, first: in
             hits = bits_of(head == lane_max(head)) & low_bits(n)
             index = last_bit(hits) if last_tie != 0 else first_bit(hits)
         elif n > 2 * lanes:
-            index = _best_of_few_vectors(advanced(rows.x, base), n, order, last_tie)
+            index = _best_in_one_read(advanced(rows.x, base), n, order, last_tie)
         else:
             tail = order_key(load(rows.x, base + n - lanes), order)
             best = lane_max(maximum(head, tail))
@@ -136,7 +146,7 @@ def best_in_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, 
 
 @kernel
 def best_in_short_rows(task: int64, workspace: Pointer, rows: Rows, winners: Winners, last_tie: int64) -> None:
-    """The rows are contiguous, and too short to be cut into pieces."""
+    """The rows are contiguous, and not cut into pieces."""
     first, last = share_of(task, rows.tasks, rows.count)
     first_near_the_end = _best_of_short_rows(rows, winners, last_tie, first, last)
     _best_by_blocks(workspace, rows, winners, last_tie, first_near_the_end, last)
@@ -145,6 +155,8 @@ def best_in_short_rows(task: int64, workspace: Pointer, rows: Rows, winners: Win
 @register(BestIndex, "cpu")
 def rows(problem: BestIndex, device: Device) -> Schedule:
     workspace = _BLOCK_VECTORS * VECTOR_BYTES + 8 * CHUNK
-    cycles = cycles_along_rows(problem)
-    best = best_in_short_rows if has_short_rows(problem) else best_in_rows
-    return schedule_selection(problem, device, best, problem.row_count, workspace, problem.last_tie, cycles=cycles)
+    cycles, is_short = cycles_along_rows(problem), has_short_rows(problem)
+    best = best_in_short_rows if is_short else best_in_rows
+    return schedule_selection(
+        problem, device, best, problem.row_count, workspace, problem.last_tie, cycles=cycles, may_cut=not is_short
+    )

@@ -20,7 +20,7 @@ _BYTES_PER_CYCLE = 16
 _SHARED_BYTES = 256 << 10  # Interleaved rows are read in pieces this wide, which a core's own cache holds.
 _LEAST_FOR_EACH_WINNER = 2048
 MAX_PIECE = 1 << 30  # Indices within a piece are int32.
-_SHORT_VECTORS = 8
+_SHORT_ROW = 1024  # Under 127 vectors of bytes, so that a lane of any width can count them.
 
 
 class Rows(NamedTuple):
@@ -103,8 +103,8 @@ def merge_pieces(
 
 
 def has_short_rows(problem: Selection) -> bool:
-    """Whether argmax does best to search every vector of a row."""
-    return problem.rows_are_contiguous and problem.n * problem.dtype.itemsize <= _SHORT_VECTORS * VECTOR_BYTES
+    """Whether argmax does best to track where the peak is as it reads, with no search afterwards."""
+    return problem.rows_are_contiguous and problem.n <= _SHORT_ROW and problem.row_count > 1
 
 
 def cycles_along_rows(problem: Selection) -> float:
@@ -127,6 +127,7 @@ def schedule_selection(
     workspace_bytes: int,
     *arguments: Any,
     cycles: float,
+    may_cut: bool = True,
 ) -> Schedule:
     """Run `select` over `units` rows or tiles of rows, cut into pieces if there are too few for the threads.
 
@@ -134,7 +135,7 @@ def schedule_selection(
     """
     n, k = problem.n, problem.k
     cost = int(problem.row_count * cycles * _BYTES_PER_CYCLE)
-    most_pieces = max(1, n // (16 * k + 4 * CHUNK))
+    most_pieces = max(1, n // (16 * k + 4 * CHUNK)) if may_cut else 1
     wanted = task_count(device, cost, units * most_pieces)
     # Rows are cut only if there are too few to go round evenly, since each piece has its own winners to find.
     is_uneven = units < 4 * device.units and units % device.units != 0
