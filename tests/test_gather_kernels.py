@@ -74,6 +74,12 @@ def test_results_too_big_for_the_cache(device, rng, width):
     check(device, sl.index_select, x, rng.integers(9, size=(13 << 20) // width), axis=0)
 
 
+@pytest.mark.parametrize("width", [4, 9, 16])
+def test_short_rows_of_an_array_too_big_for_the_cache(device, rng, width):
+    x = any_bits(rng, (7_000_000 // width, width), "float32")
+    check(device, sl.index_select, x, rng.integers(-len(x), len(x), 5000), axis=0)
+
+
 def test_single_elements_of_an_array_too_big_for_the_cache(device, rng):
     x = any_bits(rng, (7000, 1000), "float32")
     check(device, sl.take_along_axis, x, rng.integers(-1000, 1000, (7000, 5)), axis=1)

@@ -119,6 +119,20 @@ def _is_scattered(walk: Walk) -> bool:
 
 
 @routine
+def _copy_records(target: Pointer, source: Pointer, offsets: Pointer, count: int64, unit: int64, pace: int64) -> None:
+    """Units of 16 to 64 bytes, such as boxes. Fetching ahead costs as much as the copy, so it is for the scattered."""
+    early = count - _WORDS_AHEAD if pace == _SCATTERED else 0
+    for at in range(count):
+        if at < early:
+            prefetch(source, offsets[at + _WORDS_AHEAD])
+            prefetch(source, offsets[at + _WORDS_AHEAD] + unit - 1)
+        if unit <= 32:
+            _copy_ends(advanced(target, at * unit), advanced(source, offsets[at]), unit, 16)
+        else:
+            _copy_ends(advanced(target, at * unit), advanced(source, offsets[at]), unit, 32)
+
+
+@routine
 def _copy_units(
     target: Pointer, source: Pointer, offsets: Pointer, count: int64, unit: int64, size: int64, past_cache: bool
 ) -> None:
@@ -196,6 +210,8 @@ def gather_units(
             _copy_words(target, source, offsets, count, low + row_stride, pace, int16)
         elif word == 1:
             _copy_words(target, source, offsets, count, low + row_stride, pace, int8)
+        elif 16 <= word <= 64:
+            _copy_records(target, source, offsets, count, unit, pace)
         else:
             _copy_units(target, source, offsets, count, unit, min(unit - skipped, _PIECE_BYTES), past_cache)
         row += 1
