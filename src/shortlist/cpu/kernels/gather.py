@@ -179,15 +179,20 @@ def gather_units(
         return
     rows = count_positions(walk.dims) // across
     resolved_first, resolved_at, low, pace, has_pace = -1, 0, 0, 0, False
-    start, stop = share_of(task, tasks, (across + tile - 1) // tile * pieces * rows)
+    strips = (across + tile - 1) // tile * pieces
+    start, stop = share_of(task, tasks, strips * rows)
     if start == stop:
         return
-    strip, row = divide(start, rows)
     pattern = lay_pattern(walk.dims, row_rank, pointer_as(workspace, int64))
     row_stride = walk.dims[3 * row_rank + 1] if rows > 1 else 0
     first_pace = _SCATTERED if _is_scattered(walk) else 0
     past_cache = is_big != 0 and (address_of(out) | unit) % PAST_CACHE_ALIGNMENT == 0
-    for _ in range(start, stop):
+    # A row with its own indices and its own part of x is finished while that part is in the cache.
+    reach = walk.bound * abs(walk.axis_stride)
+    finishes_rows = rows > 1 and walk.dims[3 * row_rank + 2] != 0 and abs(row_stride) >= reach
+    for turn in range(start, stop):
+        outer, inner = divide(turn, strips if finishes_rows else rows)
+        row, strip = (outer, inner) if finishes_rows else (inner, outer)
         tile_number, piece = divide(strip, pieces) if pieces > 1 else (strip, 0)
         first = tile_number * tile
         count = min(tile, across - first)
@@ -195,6 +200,9 @@ def gather_units(
         if first != resolved_first or index_at != resolved_at:
             resolved_first, resolved_at, pace, has_pace = first, index_at, first_pace, False
             resolve(walk, pattern, first, count, index_at, offsets)
+            if finishes_rows and 0 < row_stride < VECTOR_BYTES * across:
+                pace = row_stride // across + 1
+                low = first * pace
         elif not has_pace and walk.has_indices != 0:
             low, high = key_range(offsets, count)
             pace = (high - low) // count + 1 if high - low < VECTOR_BYTES * count else first_pace
@@ -214,9 +222,6 @@ def gather_units(
             _copy_records(target, source, offsets, count, unit, pace)
         else:
             _copy_units(target, source, offsets, count, unit, min(unit - skipped, _PIECE_BYTES), past_cache)
-        row += 1
-        if row == rows:
-            strip, row = strip + 1, 0
     if past_cache:
         finish_stores()
 
