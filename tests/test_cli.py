@@ -407,6 +407,6 @@ def test_a_closed_pipe_ends_the_program_quietly():
             [sys.executable, "-m", "shortlist", "argmax", "x.npy"],
             stdout=pipe,
             stderr=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": str(Path(sl.__file__).parent.parent)},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         )
     assert (process.returncode, process.stderr) == (141, b"")
