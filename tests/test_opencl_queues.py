@@ -53,3 +53,13 @@ def test_out_may_be_in_shared_virtual_memory(opencl):
     assert sl.flip(x, 0, out=out).get().tolist() == [3, 2, 1]
     with pytest.raises(ValueError, match="must not overlap x"):
         sl.flip(x, 0, out=x)
+
+
+def test_offsets_and_thresholds_that_change_and_change_back_reach_the_kernels(opencl):
+    boxes = opencl.put(np.float32([[0, 0, 10, 10], [5, 0, 15, 10], [20, 0, 30, 10], [40, 0, 50, 10]]))
+    scores = opencl.put(np.float32([4, 3, 2, 1, 1, 2, 3, 4]))
+    falling, rising = scores[:4], scores[4:]
+    for _ in range(2):
+        assert sl.nms(boxes, falling, 0.5).get().tolist() == [0, 1, 2, 3]
+        assert sl.nms(boxes, rising, 0.5).get().tolist() == [3, 2, 1, 0]
+        assert sl.nms(boxes, rising, 0.25).get().tolist() == [3, 2, 1]

@@ -90,8 +90,21 @@ def _program(lowered: Lowered, context: Any, device: Any) -> Any:
         return cl.Program(context, lowered.source).build(options, [device])
 
 
-def _bound_kernel(step: Launch, library: Any, device: Device) -> tuple[Any, list[Any], list[Any]]:
-    """A kernel with its fixed arguments set, and the buffers and the scalars that each call must set."""
+def _number_setter(kernel: Any) -> Callable[[int, bytes], None]:
+    """Sets only what has changed, because PyOpenCL takes many times as long over bytes as over a buffer."""
+    held: dict[int, bytes] = {}
+
+    def set_number(at: int, packed: bytes) -> None:
+        if held.get(at) != packed:
+            held.pop(at, None)  # Ctrl-C between the next two lines must not leave the old value on record.
+            kernel.set_arg(at, packed)
+            held[at] = packed
+
+    return set_number
+
+
+def _bound_kernel(step: Launch, library: Any, device: Device) -> tuple[Any, Any, list[Any], list[Any]]:
+    """A kernel with its fixed arguments set, its `_number_setter`, and the buffers and scalars that a call must set."""
     lowered, words = lower_launch(step, "opencl")
     if lowered.local_bytes > device.local_bytes or step.group_size > device.max_group_size:
         raise ValueError(
@@ -107,7 +120,7 @@ def _bound_kernel(step: Launch, library: Any, device: Device) -> tuple[Any, list
             scalars.append((at, slice(8 * value.index, 8 * value.index + kind.bytes)))
         elif type(value) is not Ref:
             kernel.set_arg(at, struct.pack(WORD_FORMATS[kind.name], value)[: kind.bytes])
-    return kernel, buffers, scalars
+    return kernel, _number_setter(kernel), buffers, scalars
 
 
 class _Lane:
@@ -156,12 +169,12 @@ def bind(schedule: Schedule, arrays: int, scalar_format: str, library: Any) -> C
             places.append((lane.scratch(scratch_bytes), 0))  # At index SCRATCH.
             events += lane.events
             try:
-                for kernel, buffers, scalars, global_size, local_size in steps:
+                for kernel, set_number, buffers, scalars, global_size, local_size in steps:
                     for at, array, offset in buffers:
                         kernel.set_arg(at, places[array][0])
-                        kernel.set_arg(at + 1, pack_offset(places[array][1] + offset))
+                        set_number(at + 1, pack_offset(places[array][1] + offset))
                     for at, span in scalars:
-                        kernel.set_arg(at, packed[span])
+                        set_number(at, packed[span])
                     events = [cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size, None, events)]
             finally:
                 lane.events = events
