@@ -13,14 +13,18 @@ _SECONDS_BEFORE_IT_COUNTS_AS_HUNG = 240
 _IMPORTS = "import os, sys\nimport numpy as np\nimport shortlist as sl\n"
 
 
-def start_python(script, package=PACKAGE, **environment):
-    """The script may use os, sys, np and sl, and import the helpers of the tests."""
+def child_environment(package=PACKAGE, **environment):
     inherited = {name: value for name, value in os.environ.items() if name != "SHORTLIST_NUM_THREADS"}
     path = [package.parent, Path(__file__).parent, *filter(None, [os.environ.get("PYTHONPATH")])]
     environment["PYTHONPATH"] = os.pathsep.join(map(str, path))
+    return inherited | {name: str(value) for name, value in environment.items()}
+
+
+def start_python(script, package=PACKAGE, **environment):
+    """The script may use os, sys, np and sl, and import the helpers of the tests."""
     return subprocess.Popen(
         [sys.executable, "-c", _IMPORTS + textwrap.dedent(script)],
-        env=inherited | {name: str(value) for name, value in environment.items()},
+        env=child_environment(package, **environment),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from backends import backend
 from numpy.testing import assert_allclose, assert_array_equal
+from processes import child_environment
 
 import shortlist as sl
 from shortlist.cli import blocks, main
@@ -407,6 +408,6 @@ def test_a_closed_pipe_ends_the_program_quietly():
             [sys.executable, "-m", "shortlist", "argmax", "x.npy"],
             stdout=pipe,
             stderr=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=child_environment(),
         )
     assert (process.returncode, process.stderr) == (141, b"")
