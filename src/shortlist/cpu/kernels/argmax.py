@@ -71,7 +71,10 @@ def _find(run: Pointer, count: int64, key: Value, order: Order, last_tie: int64)
 
 @inlined
 def _best_in_one_read(row: Pointer, n: int64, order: Order, last_tie: int64) -> int64:
-    """It reads from the preferred end, and each lane notes the step of its peak. A search would be mispredicted."""
+    """Each lane notes the step at which it met its peak, because a search afterwards would be mispredicted.
+
+    The steps start from the end that wins ties. The last one overlaps the one before, so as to stay within the row.
+    """
     lanes = lanes_of(row)
     start, onward, end = (n - lanes, -lanes, 0) if last_tie != 0 else (0, lanes, n - lanes)
     steps = (n - 1) // lanes

@@ -201,6 +201,7 @@ def gather_units(
             resolved_first, resolved_at, pace, has_pace = first, index_at, first_pace, False
             resolve(walk, pattern, first, count, index_at, offsets)
             if finishes_rows and 0 < row_stride < VECTOR_BYTES * across:
+                # The next row will be read as densely, so each tile fetches its share of that.
                 pace = row_stride // across + 1
                 low = first * pace
         elif not has_pace and walk.has_indices != 0:
