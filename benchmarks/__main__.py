@@ -14,8 +14,10 @@ _COMMANDS = {
     "sweep": "random shapes, axes, types and layouts, and the worst of them",
     "startup": "the time to import, and to a first result with a cold and a warm cache",
     "tuning": "untuned against tuned times",
+    "estimates": "a GPU's choice of kernel for argmax and top-k against the fastest, and the weights that would fit it",
     "scaling": "how time and memory grow at ten times each row's size",
 }
+_GPU_ONLY = "gpu", "estimates"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -32,17 +34,22 @@ def _parser() -> argparse.ArgumentParser:
             add("--workloads", type=Path, metavar="FOLDER", help="real models' outputs; their rows need it")
         if name in ("cpu", "sweep", "tuning", "scaling"):
             add("--threads", type=int, help="for every library (default: as many as shortlist would use)")
-        if name in ("gpu", "sweep", "tuning", "scaling"):
-            add("--device", default="cuda:0" if name == "gpu" else "cpu", help="a torch device (default: %(default)s)")
+        if name in ("gpu", "sweep", "tuning", "estimates", "scaling"):
+            add(
+                "--device",
+                default="cuda:0" if name in _GPU_ONLY else "cpu",
+                help="a torch device (default: %(default)s)",
+            )
         if name in ("cpu", "gpu", "sweep"):
             choices = f"from {','.join(peers.ON_CPU)} on the CPU and {','.join(peers.ON_GPU)} on a GPU"
             add("--peers", type=lambda text: text.split(","), metavar="A,B", help=choices)
         if name in ("gpu", "sweep"):
             add("--kernels", action="store_true", help="on a GPU, print the duration of each of our launches")
             add("--no-opencl", dest="opencl", action="store_false", help="on a GPU, leave out the OpenCL rows")
+        if name in ("sweep", "estimates"):
+            add("--seed", type=int, default=0)
+            add("--seconds", type=float, default=60, help="start no row after this long (default: %(default)s)")
     add = commands["sweep"].add_argument
-    add("--seed", type=int, default=0)
-    add("--seconds", type=float, default=60, help="start no row after this long (default: %(default)s)")
     add("--max-bytes", type=float, default=1e8, help="the largest input, 1e9 at most (default: %(default)g)")
     report = subparsers.add_parser("report", help="Markdown tables and a chart from saved results")
     report.add_argument("files", type=Path, nargs="+", metavar="JSON")
@@ -57,8 +64,10 @@ def main() -> int:
     if options.command == "report":
         importlib.import_module(f"{__package__}.report").run(options)
         return 0
-    if not options.device.startswith("cuda:") and (options.command == "gpu" or options.device != "cpu"):
-        parser.error(f"--device must be a CUDA device such as cuda:0, or cpu except for gpu, got {options.device}")
+    if not options.device.startswith("cuda:") and (options.command in _GPU_ONLY or options.device != "cpu"):
+        parser.error(
+            f"--device must be a CUDA device such as cuda:0, or cpu if the command suits it, got {options.device}"
+        )
     if options.command == "sweep" and not 1e3 <= options.max_bytes <= 1e9:
         parser.error(f"--max-bytes must be from 1e3 to 1e9, got {options.max_bytes:g}")
     if options.workloads and not options.workloads.is_dir():

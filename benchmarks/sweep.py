@@ -16,11 +16,11 @@ from .convert import to_numpy
 from .results import Results
 
 _FUNCTIONS = (sl.argmax, sl.argmax, sl.argmin, *[sl.topk] * 4, sl.index_select, sl.take_along_axis, sl.flip, sl.nms)
-_DTYPES = (*["float32"] * 4, "float16", "bfloat16", "float64", "uint8", "int8", "int32", "int64")
+DTYPES = (*["float32"] * 4, "float16", "bfloat16", "float64", "uint8", "int8", "int32", "int64")
 _VIEWS = (*["contiguous"] * 4, "permuted", "padded", "unaligned", "stepped")
 _MOST_BOXES = 20_000  # The peers' time is quadratic.
 _MOST_K = 4096
-_MOST_DRAWS = 10_000
+MOST_DRAWS = 10_000
 _WORST = 15
 
 
@@ -32,14 +32,14 @@ def _through_plan(job: Job) -> Way:
 _ENTRANCES = {"numpy": cpu.on_numpy, "torch": Job.eager, "plan": _through_plan}
 
 
-def _log_uniform(rng: random.Random, low: float, high: float) -> int:
+def log_uniform(rng: random.Random, low: float, high: float) -> int:
     return round(math.exp(rng.uniform(math.log(low), math.log(high))))
 
 
 def _shape(rng: random.Random, elements: int) -> tuple[int, ...]:
     sizes = []
     for _ in range(rng.randrange(4)):
-        size = _log_uniform(rng, 1, elements)
+        size = log_uniform(rng, 1, elements)
         if rng.random() < 0.3:  # Powers of two are common in models, and alias in caches.
             size = 2 ** int(math.log2(size))
         sizes.append(size)
@@ -47,7 +47,7 @@ def _shape(rng: random.Random, elements: int) -> tuple[int, ...]:
     return tuple(rng.sample([*sizes, elements], len(sizes) + 1))
 
 
-def _array(shape: tuple[int, ...], dtype: str, view: str, device: str) -> torch.Tensor:
+def array(shape: tuple[int, ...], dtype: str, view: str, device: str) -> torch.Tensor:
     *leading, last = shape
     match view:
         case "permuted":  # Channels-last at four dimensions, transposed at two.
@@ -66,16 +66,16 @@ def _array(shape: tuple[int, ...], dtype: str, view: str, device: str) -> torch.
 def draw(rng: random.Random, max_bytes: float) -> Case:
     function = rng.choice(_FUNCTIONS)
     if function is sl.nms:
-        count = _log_uniform(rng, 25, min(_MOST_BOXES, max_bytes / 20))
+        count = log_uniform(rng, 25, min(_MOST_BOXES, max_bytes / 20))
         return workloads.nms(count, rng.choice(synthetic.BOX_PATTERNS), rng.choice((1, 3, 80)))._replace(series=None)
-    dtype, view = rng.choice(_DTYPES), rng.choice(_VIEWS)
+    dtype, view = rng.choice(DTYPES), rng.choice(_VIEWS)
     spread = {"stepped": 2, "padded": 4}.get(view, 1)  # The most memory that a view spans for each element.
-    shape = _shape(rng, _log_uniform(rng, 100, max(100, max_bytes // (getattr(torch, dtype).itemsize * spread))))
+    shape = _shape(rng, log_uniform(rng, 100, max(100, max_bytes // (getattr(torch, dtype).itemsize * spread))))
     axis = rng.choice([axis for axis, size in enumerate(shape) if size > 1])
-    count = _log_uniform(rng, 1, min(shape[axis], _MOST_K) if function is sl.topk else shape[axis])
+    count = log_uniform(rng, 1, min(shape[axis], _MOST_K) if function is sl.topk else shape[axis])
 
     def build(device: str) -> Job:
-        x = _array(shape, dtype, view, device)
+        x = array(shape, dtype, view, device)
         if function is sl.topk:
             return job_of(function, x, k=count, axis=axis)
         if function in (sl.index_select, sl.take_along_axis):
@@ -94,7 +94,7 @@ def run(options: argparse.Namespace, results: Results) -> None:
     bench = cpu.Bench(options, results) if on_cpu else gpu.Bench(options, results, opencl_least_bytes=0)
     rng = random.Random(options.seed)
     deadline = time.monotonic() + options.seconds
-    for number in itertools.takewhile(lambda _: time.monotonic() < deadline, range(_MOST_DRAWS)):
+    for number in itertools.takewhile(lambda _: time.monotonic() < deadline, range(MOST_DRAWS)):
         case, entrance = draw(rng, options.max_bytes), rng.choice(list(_ENTRANCES))
         case = case._replace(name=f"#{number}: {case.name}" + (f" [{entrance}]" if on_cpu else ""))
         if not is_wanted(case.name, options.only):

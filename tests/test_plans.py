@@ -237,5 +237,12 @@ def test_the_first_kernel_without_a_drawback_is_chosen(offer):
     assert plan.describe()["other_kernels"] == verdicts
 
 
+def test_the_kernel_of_lowest_cost_is_chosen_unless_it_has_a_drawback(offer):
+    a, b, c, d = (Schedule([], cost=cost) for cost in (1, 6, 2, 3))
+    plan = offer(a=a._replace(drawback="idle lanes"), b=b, c=c, d=d, e=a._replace(drawback="idle lanes"))
+    assert plan.kernel == "c"
+    assert plan.describe()["other_kernels"]["d"] == "lost: it is estimated to take 1.50 times as long as c"
+
+
 def test_a_kernel_with_a_drawback_is_better_than_none(offer):
     assert offer(a=Schedule([], drawback="idle lanes"), b=Refusal("no room")).kernel == "a"

@@ -84,7 +84,10 @@ def remember(problem: Problem, device: Device, choice: Choice) -> None:
 
 
 def choose(operator: str, problem: Problem, device: Device, forced: str | None = None) -> Choice:
-    """The forced kernel, else the tuned one, else the first that fits with no drawback, else the last that fits."""
+    """The forced kernel, else the tuned one, else one that fits with no drawback, else the last that fits.
+
+    Of those with no drawback it takes the one of lowest cost or, if they give none, the first.
+    """
     kernels = {kernel.name: kernel for kernel in kernels_for(type(problem), device.name)}
     if forced is not None:
         if not isinstance(forced, str) or forced not in kernels:
@@ -101,12 +104,19 @@ def choose(operator: str, problem: Problem, device: Device, forced: str | None =
         if isinstance(outcome, Refusal):
             reasons.append(f"\n  {name}: {outcome.reason}")
             continue
-        choice = Choice(name, {}, outcome, "forced" if forced else "rule")
-        if not outcome.drawback:
+        if choice is None or choice.schedule.drawback or (not outcome.drawback and outcome.cost < choice.schedule.cost):
+            choice = Choice(name, {}, outcome, "forced" if forced else "rule")
+        if not outcome.drawback and not outcome.cost:
             break
     if choice is None:
         raise ValueError(f"{operator}: no kernel fits on {device.name}:{''.join(reasons)}")
     return choice
+
+
+def _why_slower(schedule: Schedule, choice: Choice) -> str:
+    if schedule.drawback or not schedule.cost:
+        return schedule.drawback
+    return f"it is estimated to take {schedule.cost / choice.schedule.cost:.2f} times as long as {choice.kernel}"
 
 
 def explain_others(problem: Problem, device: Device, choice: Choice) -> dict[str, str]:
@@ -119,6 +129,6 @@ def explain_others(problem: Problem, device: Device, choice: Choice) -> dict[str
             if isinstance(outcome, Refusal):
                 verdicts[kernel.name] = f"declined: {outcome.reason}"
             else:
-                drawback = outcome.drawback if choice.basis == "rule" else ""
+                drawback = _why_slower(outcome, choice) if choice.basis == "rule" else ""
                 verdicts[kernel.name] = f"lost: {drawback or f'{choice.kernel} {lost}'}"
     return verdicts

@@ -71,6 +71,7 @@ class Schedule(NamedTuple):
     scratch_bytes: int = 0
     reports: bool = False
     drawback: str = ""  # Why a later kernel, if one fits, is likely to be faster.
+    cost: float = 0  # An estimate of its time, if all the problem's kernels give one. The lowest is then chosen.
 
 
 class Refusal(NamedTuple):

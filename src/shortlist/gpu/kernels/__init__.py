@@ -1,7 +1,4 @@
-"""GPU kernels, one source for CUDA and OpenCL. No kernel waits on another work-group.
-
-Kernels register in the order in which `selection` lists them, which is their order of preference.
-"""
+"""GPU kernels, one source for CUDA and OpenCL. No kernel waits on another work-group."""
 
 from . import detect, gather, nms, reframe, selection
 

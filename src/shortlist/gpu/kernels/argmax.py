@@ -8,7 +8,7 @@ from .lines import first_index, inside, line_of, load_vector
 from .ranks import Rows, key_type, keys_in, make_rank, peak_in, store_winner
 from .teams import team_max
 
-_MERGE_LOADS = 4
+MERGE_LOADS = 4
 
 
 @kernel
@@ -56,16 +56,24 @@ def best_by_team(
 
 
 @kernel
-def merge_pieces(rows: Rows, winners: Winners, k: int32, partial: Pointer, count: int32, TEAM: Const) -> None:
-    """TEAM work-items take the best k of the `count` ranks that a row's pieces left, one at a time."""
-    row, member = global_id() // TEAM, local_id() % TEAM
-    first = min(row, rows.count - 1) * int64(count)
+def merge_pieces(
+    rows: Rows, winners: Winners, k: int32, partial: Pointer, count: int32, lists: int64, merged: Pointer, TEAM: Const
+) -> None:
+    """TEAM work-items take the best k of a list of `count` ranks that pieces left, one at a time.
+
+    If a row has several lists, their winners go to `merged` for a further launch.
+    """
+    own, member = global_id() // TEAM, local_id() % TEAM
+    first = min(own, lists - 1) * int64(count)
     previous = rows.RANK(0)
     for slot in range(k):
         best = rows.RANK(0)
-        for at in range(member, count, _MERGE_LOADS * TEAM):
-            for rank in [partial[first + int64(min(at + load * TEAM, count - 1))] for load in unrolled(_MERGE_LOADS)]:
+        for at in range(member, count, MERGE_LOADS * TEAM):
+            for rank in [partial[first + int64(min(at + load * TEAM, count - 1))] for load in unrolled(MERGE_LOADS)]:
                 best = maximum(best, select((rank < previous) | (slot == 0), rank, 0))
         previous = team_max(best, TEAM)
-        if row < rows.count and member == 0:
-            store_winner(rows, winners, row, int64(slot), previous)
+        if own < lists and member == 0:
+            if lists == rows.count:
+                store_winner(rows, winners, own, int64(slot), previous)
+            else:
+                merged[own * int64(k) + int64(slot)] = previous

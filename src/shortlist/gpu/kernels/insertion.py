@@ -35,7 +35,7 @@ from ..primitives import (
     words_of,
 )
 from .lines import Line, first_index, load_vector
-from .ranks import Rows, key_of, keys_in, make_rank, position_type, store_winner, winner_of
+from .ranks import Rows, index_of, key_in, key_of, keys_in, make_rank, position_type, store_winner, winner_of
 
 
 @routine
@@ -78,6 +78,12 @@ def _column_keys(rows: Rows, loaded: Values, COLUMNS: int, SPACING: int) -> Valu
     return tuple(key_of(element, rows.order) for element in loaded)
 
 
+@rule
+def _in_whole_row(rows: Rows, rank: Value, piece: int64, pieces: int64) -> Value:
+    last_tie = rows.last_tie != 0
+    return make_rank(key_in(rank, rows.x.type), piece + index_of(rank, last_tie) * pieces, rows.RANK, last_tie)
+
+
 @routine
 def _first_row(rows: Rows, team: int64, COLUMNS: int, SPACING: int) -> int64:
     if SPACING == 1:
@@ -115,16 +121,19 @@ def insert_down_columns(
     k: int32,
     run_teams: int64,
     pieces: int64,
+    turns: int64,
     partial: Pointer,
     K: Const,
     COLUMNS: Const,
     SPACING: Const,
     LOADS: Const,
+    RANK: Const,
 ) -> None:
     """Each work-item walks down COLUMNS rows, or every `pieces`-th position of them.
 
     They are neighbours that one aligned load serves, or else SPACING apart, so that each load is still coalesced.
     A run of neighbouring rows takes `run_teams` work-items, and its next piece follows, since that is next in memory.
+    A piece's own ranks hold its turns, not the row's positions, so in a long row they may be of a narrower RANK.
     """
     piece, team = int64(0), global_id()
     if pieces > 1:
@@ -135,22 +144,25 @@ def insert_down_columns(
     if row >= rows.count:
         return
     base, at = locate(row, rows.dims)
-    best = [[rows.RANK(0) for _ in unrolled(K)] for _ in unrolled(COLUMNS)]
+    best = [[RANK(0) for _ in unrolled(K)] for _ in unrolled(COLUMNS)]
     POSITION, x = position_type(rows), advanced(rows.x, base)
-    n, step = POSITION(rows.n), POSITION(pieces)
-    for start in range(POSITION(piece), n, LOADS * step):
-        positions = [start + load * step for load in unrolled(LOADS)]
-        loaded = [_no_columns(x, COLUMNS, SPACING) for _ in positions]
+    source, hop = advanced(x, piece * rows.along[1]), pieces * rows.along[1]
+    own_turns = POSITION(turns) - POSITION(piece + (turns - 1) * pieces >= rows.n)
+    # If the loop's own test showed that a batch has a first load, the compiler would await it before making the others.
+    for turn in range(POSITION(0), POSITION(turns), LOADS):
+        loaded, left = [_no_columns(x, COLUMNS, SPACING) for _ in unrolled(LOADS)], own_turns - turn
         for load in unrolled(LOADS):
-            if positions[load] < n:
-                loaded[load] = _load_columns(
-                    advanced(x, locate(int64(positions[load]), rows.along)[0]), COLUMNS, SPACING
-                )
+            if len(rows.along) > 3:  # Along a single axis, stepping the pointer takes far less work.
+                source = advanced(x, locate(piece + int64(turn + load) * pieces, rows.along)[0])
+            if load < left:
+                loaded[load] = _load_columns(source, COLUMNS, SPACING)
+            source = advanced(source, hop)
         for load in unrolled(LOADS):
-            if positions[load] < n:
+            if load < left:
                 keys = _column_keys(rows, loaded[load], COLUMNS, SPACING)
                 for column in unrolled(COLUMNS):
-                    _insert(best[column], make_rank(keys[column], positions[load], rows.RANK, rows.last_tie != 0))
+                    rank = make_rank(keys[column], turn + load, RANK, rows.last_tie != 0)
+                    _insert(best[column], rank)
     for slot in range(k):
         # The lists move up as they are written, because registers cannot be indexed at run time.
         heads = [ranks[0] for ranks in best]
@@ -158,7 +170,8 @@ def insert_down_columns(
             _store_columns(rows, winners, base, at + int64(slot) * winners.slot_stride, heads, SPACING)
         else:
             for column in unrolled(COLUMNS):
-                partial[((row + column * SPACING) * pieces + piece) * int64(k) + int64(slot)] = heads[column]
+                widened = _in_whole_row(rows, heads[column], piece, pieces)
+                partial[((row + column * SPACING) * pieces + piece) * int64(k) + int64(slot)] = widened
         for column in unrolled(COLUMNS):
             _drop_first(best[column])
 

@@ -13,7 +13,7 @@ from .ranks import Rows, element_for, highest, key_of, key_type, peak_in, signed
 from .teams import team_max
 
 _LOADS = 4
-_COLUMN_LOADS = 16
+COLUMN_LOADS = 16
 _GROUP = 128
 
 
@@ -58,8 +58,8 @@ def store_column_peaks(rows: Rows, chunk_size: int32, chunks: int64, peaks: Poin
     ELEMENT, line = rows.x.type, line_of(rows, row)
     first, peak = like(line.n, chunk) * like(line.n, chunk_size), key_type(ELEMENT)(key_type(ELEMENT).min)
     stop = min(first + like(first, chunk_size), line.n)
-    for start in range(first, stop, _COLUMN_LOADS):
-        loaded = [element_at(line, min(start + load, stop - 1)) for load in unrolled(_COLUMN_LOADS)]
+    for start in range(first, stop, COLUMN_LOADS):
+        loaded = [element_at(line, min(start + load, stop - 1)) for load in unrolled(COLUMN_LOADS)]
         peak = maximum(peak, highest([key_of(element, rows.order) for element in loaded]))
     peaks[row * pitch + chunk] = element_for(peak, ELEMENT, rows.order)
 
@@ -76,7 +76,7 @@ def peak_count(rows: Rows, vectors: int, shift: int) -> int:
 def _suits_columns(rows: Rows, chunk_size: int, chunks: int, device: Device) -> bool:
     """A walk down a long chunk is slow, unless there are enough of them to keep the device busy."""
     interleave = rows.count > 1 and abs(rows.dims[1]) < min(map(abs, rows.along[1::3]))
-    return interleave and (chunk_size <= 2 * _COLUMN_LOADS or rows.count * chunks >= _GROUP * device.units)
+    return interleave and (chunk_size <= 2 * COLUMN_LOADS or rows.count * chunks >= _GROUP * device.units)
 
 
 def peaks_launch(rows: Rows, vectors: int, shift: int, target: Ref, pitch: int, device: Device) -> tuple[Launch, Rows]:

@@ -1,5 +1,6 @@
-"""Which kernel serves which argmax or top-k, and with what launch shape."""
+"""The kernels for argmax and top-k, and the launch shapes of each. `estimates` decides between them."""
 
+import itertools
 import math
 
 from ...language import int8, int32, uint128
@@ -21,42 +22,57 @@ from ...routines.addressing import Winners
 from ...spec import WIDEST_LOAD
 from ..primitives import SUBGROUP
 from .argmax import best_by_team, merge_pieces
+from .counting import ITEMS, top_by_counting
+from .estimates import cost_of
 from .insertion import insert_down_columns, insert_from_tile
 from .lines import vectors_per_row
 from .local_sort import items_that_fit, sorter_bytes
 from .peaks import Levels, largest_shift, peak_count, peaks_launch
-from .ranks import Rows, rows_of
+from .ranks import Rows, rank_type, rows_of
 from .sorting import Entries, sort_launches, whole_rows
 from .topk import top_by_group, top_in_registers
 
 _GROUP = 256
 _ITEMS_PER_UNIT = 1024  # Work-items that keep a multiprocessor's memory pipeline full.
 _MAX_INSERTED = 16
-_FEW_STEPS = 8  # A work-item can have so many loads in flight.
-_LONG_ROW = 8192  # Teams would take several turns of scattered loads over a longer one.
+_CACHED_ROW_BYTES = 64  # A work-item that walks a row this short alone finds most of it in the cache.
 _STRETCH_BYTES = 128
 _WALK = 64  # A piece of so many elements for each winner repays its merging.
+_MOST_MERGED = 8192  # Ranks that one team may read, over all its rounds.
 _TILE_BYTES = 16 << 10
 _LEVEL_COST = 40_000  # A further level of peaks costs a group as much as reading this many elements.
-_LAUNCH_COST = 40_000  # Likewise for the launch that finds the first level.
-_LEAST_SAVED = 100_000  # Sorting this many fewer elements repays the launches of a second sort.
 
 
 def _group(device: Device, wanted: int = _GROUP) -> int:
     return min(wanted, device.max_group_size)
 
 
+def _costed(launches: list[Launch], device: Device, scratch: Scratch | None = None) -> Schedule:
+    return Schedule(launches, scratch.bytes if scratch else 0, cost=cost_of(launches, device))
+
+
 def _register_count(k: int) -> int:
     return k if k <= 4 else round_up(k, 2 if k <= 8 else 4)
 
 
-def _merge_launch(problem: Selection, device: Device, rows: Rows, partial: Ref, pieces: int) -> list[Launch]:
-    if pieces == 1:
-        return []
-    count, group = pieces * problem.k, _group(device)
-    team = 4 if count <= 32 else 32 if count <= 512 else group
-    arguments = rows, problem.winners, problem.k, partial, count, team
-    return [Launch(merge_pieces, arguments, ceil_div(problem.row_count * team, group), group)]
+def _lists_for(pieces: int, k: int) -> int:
+    """Into how many lists a first merge cuts a row's pieces, which must be a multiple of it."""
+    return math.isqrt(pieces) if pieces * k**2 > _MOST_MERGED and pieces > 64 else 1
+
+
+def _merging(
+    problem: Selection, device: Device, rows: Rows, pieces: int, lists: int, scratch: Scratch
+) -> tuple[Ref, list[Launch]]:
+    """Where a row's pieces leave their ranks, and the launches that merge those: into `lists`, and then into one."""
+    k, group, launches = problem.k, _group(device), []
+    counts = sorted({pieces, lists, 1}, reverse=True)
+    places = [scratch.take(rows.RANK, rows.count * count * k) for count in counts[:-1]] + [no_array(rows.RANK)]
+    for (before, source), (after, target) in itertools.pairwise(zip(counts, places, strict=True)):
+        length = before // after * k
+        team = 4 if length <= 32 else 32 if length <= 512 else group
+        arguments = rows, problem.winners, k, source, length, rows.count * after, target, team
+        launches.append(Launch(merge_pieces, arguments, ceil_div(rows.count * after * team, group), group))
+    return places[0], launches
 
 
 @register(BestIndex, "gpu", rows_each=(1, 2, 4))
@@ -75,14 +91,7 @@ def tiny_rows(problem: Selection, device: Device, rows_each: int = 0) -> Schedul
     constants = _register_count(problem.k), loads, row_bytes % 8 == 0
     arguments = rows_of(problem), problem.winners, problem.k, tile_rows, *constants
     launch = Launch(insert_from_tile, arguments, ceil_div(problem.row_count, tile_rows), group)
-    drawback = ""
-    if row_bytes <= WIDEST_LOAD and problem.n <= _FEW_STEPS:
-        drawback = "rows this short are read well enough in place"
-    elif problem.n * problem.k > 16 + problem.row_count // (2 * device.units):
-        drawback = "too few rows to give each a single work-item"
-    elif problem.k == 1 and row_bytes >= 128 and rows_of(problem).WHOLE:
-        drawback = "a team reads whole vectors with less work"
-    return Schedule([launch], drawback=drawback)
+    return _costed([launch], device)
 
 
 def _columns_per_item(problem: Selection, device: Device, registers: int, most: int) -> tuple[int, int]:
@@ -98,41 +107,44 @@ def _columns_per_item(problem: Selection, device: Device, registers: int, most: 
     return (spaced, SUBGROUP) if spaced > 1 and problem.columns >= 2 * spaced * SUBGROUP else (1, 1)
 
 
-def _drawback_of_columns(problem: Selection, device: Device, teams: int, pieces: int) -> str:
-    """The limits are fitted to timings of all the kernels on random shapes and views."""
-    n, k, count = problem.n, problem.k, problem.row_count
-    if n * k <= 3 * _FEW_STEPS or (n <= 2 * _FEW_STEPS and count >= 64 * device.units):
-        return ""
-    if not problem.rows_interleave or teams * pieces < min(count * n // 64, 4096):
-        return "its loads would be scattered, or too few at once"
-    if n > _LONG_ROW or (n >= _WALK * k * pieces and count >= 64 * device.units):
-        return ""
-    if pieces > 1 and (k > 2 or problem.rows[0][0] < 4):
-        return "the rows are too short to repay merging their pieces"
-    is_small = count < 60 * device.units and count * n < 4096 * device.units
-    return "in so small a job, scattered loads cost less than a long walk" if is_small else ""
+def _pieces(problem: Selection, device: Device, teams: int, load_bytes: int) -> int:
+    """Pieces fill the device, and give the rows of a narrow run a whole stretch of memory to read at once."""
+    n, k = problem.n, problem.k
+    step_bytes = abs(problem.along[0][1]) * problem.dtype.itemsize or _STRETCH_BYTES
+    pieces = max(device.units * _ITEMS_PER_UNIT // 2 // teams, min(_STRETCH_BYTES // step_bytes, n // (_WALK * k)))
+    # Narrow loads need more work-items to keep as many bytes in flight, which pays while their walks stay long.
+    for items in (_ITEMS_PER_UNIT, 2 * _ITEMS_PER_UNIT):
+        more = device.units * items // teams
+        if items * load_bytes <= 8 * _ITEMS_PER_UNIT and n >= _WALK / 2 * math.sqrt(k) * more:
+            pieces = max(pieces, more)
+    return max(1, min(pieces, n // (8 * k))) if n > _WALK else 1
 
 
 @register(BestIndex, "gpu", loads=(4, 8), width=(2, 8))
 @register(BestK, "gpu", loads=(4, 8), width=(2, 8))
-def columns(problem: Selection, device: Device, loads: int = _FEW_STEPS, width: int = 8) -> Schedule | Refusal:
+def columns(problem: Selection, device: Device, loads: int = 0, width: int = 0) -> Schedule | Refusal:
     """Neighbouring work-items take neighbouring rows. Too few rows are cut into pieces, and merged afterwards."""
-    n, k = problem.n, problem.k
+    n, k, itemsize = problem.n, problem.k, problem.dtype.itemsize
     if k > _MAX_INSERTED:
         return Refusal(f"insertion is for k up to {_MAX_INSERTED}, not {k}")
     rows, group, scratch = rows_of(problem), _group(device, 128), Scratch()
+    loads = loads or (4 if n <= 4 else 8)
+    width = width or (2 if k > 1 and itemsize > 1 else 8)  # Two indices fill a vector, so stores stay coalesced.
     width, spacing = _columns_per_item(problem, device, _register_count(k) * rows.RANK.bytes // 4, width)
     run_teams = ceil_div(problem.rows[0][0], width * spacing) * spacing
     teams = problem.row_count // problem.rows[0][0] * run_teams
-    # Pieces fill the device, and give the rows of a narrow run a whole stretch of memory to read at once.
-    step_bytes = abs(problem.along[0][1]) * problem.dtype.itemsize or _STRETCH_BYTES
-    wanted = max(device.units * _ITEMS_PER_UNIT // 2 // teams, min(_STRETCH_BYTES // step_bytes, n // (_WALK * k)))
-    pieces = max(1, min(wanted, n // (8 * k), 8192 // k**2 if n > 64 else 1))
-    partial = scratch.take(rows.RANK, problem.row_count * pieces * k) if pieces > 1 else no_array(rows.RANK)
-    arguments = rows, problem.winners, k, run_teams, pieces, partial, _register_count(k), width, spacing, loads
+    pieces = _pieces(problem, device, teams, width * itemsize)
+    lists = _lists_for(pieces, k)
+    pieces -= pieces % lists
+    partial, merges = _merging(problem, device, rows, pieces, lists, scratch)
+    rank = rank_type(itemsize, ceil_div(n, pieces) + loads)
+    constants = _register_count(k), width, spacing, loads, rank
+    arguments = rows, problem.winners, k, run_teams, pieces, ceil_div(n, pieces), partial, *constants
     launch = Launch(insert_down_columns, arguments, ceil_div(teams * pieces, group), group)
-    drawback = _drawback_of_columns(problem, device, teams, pieces)
-    return Schedule([launch, *_merge_launch(problem, device, rows, partial, pieces)], scratch.bytes, drawback=drawback)
+    schedule = _costed([launch, *merges], device, scratch)
+    if not problem.rows_interleave and n * abs(problem.along[0][1]) * itemsize > _CACHED_ROW_BYTES:
+        return schedule._replace(drawback="its loads would be scattered")
+    return schedule
 
 
 @register(BestIndex, "gpu", team=(4, 8, 32, 256), items_per_unit=(1024, 2048))
@@ -150,10 +162,10 @@ def team_per_row(problem: BestIndex, device: Device, team: int = 0, items_per_un
     pieces = max(1, min(device.units * items_per_unit // (problem.row_count * team), batches)) if batches > 4 else 1
     pieces = ceil_div(batches, ceil_div(batches, pieces))
     rows = rows_of(problem, narrow=False)
-    partial = scratch.take(rows.RANK, problem.row_count * pieces) if pieces > 1 else no_array(rows.RANK)
+    partial, merges = _merging(problem, device, rows, pieces, 1, scratch)
     groups = ceil_div(problem.row_count * pieces * team, group)
     launch = Launch(best_by_team, (rows, problem.winners, vectors, pieces, partial, team, loads), groups, group)
-    return Schedule([launch, *_merge_launch(problem, device, rows, partial, pieces)], scratch.bytes)
+    return _costed([launch, *merges], device, scratch)
 
 
 @register(BestK, "gpu", team=(8, 32, 128, 256))
@@ -173,11 +185,17 @@ def registers(problem: BestK, device: Device, team: int = 0) -> Schedule | Refus
         return Refusal(f"it takes rows of up to {team * most * WIDEST_LOAD} bytes, and k up to {min(team, 32)}")
     arguments = rows, problem.winners, k, team, power_of_two_from(ceil_div(vectors, team))
     launch = Launch(top_in_registers, arguments, ceil_div(problem.row_count * team, group), group)
-    if team > 32:
-        is_slow = k * max(vectors, 2 * team) > (24 if problem.n > 1024 else 16) * team
-    else:
-        is_slow = k > 8 and problem.row_count <= 8 * device.units and problem.n <= 256
-    return Schedule([launch], drawback="k rounds take longer than a sort" if is_slow else "")
+    return _costed([launch], device)
+
+
+@register(BestK, "gpu")
+def counting(problem: BestK, device: Device) -> Schedule | Refusal:
+    """Short rows and any k, by comparing all pairs."""
+    group, team = _group(device, 128), ceil_div(problem.n, ITEMS)
+    if team > group:
+        return Refusal(f"it takes rows of up to {group * ITEMS} elements")
+    arguments = rows_of(problem), problem.winners, problem.k, team, group // team, problem.rows_interleave
+    return _costed([Launch(top_by_counting, arguments, ceil_div(problem.row_count, group // team), group)], device)
 
 
 def _collector_shape(problem: BestK, device: Device, rows: Rows, group: int) -> tuple[int, int, int]:
@@ -194,9 +212,9 @@ def _collector_shape(problem: BestK, device: Device, rows: Rows, group: int) -> 
     return group, items, min(3 * group * items // 4, spare // 4)
 
 
-def _chunk_levels(problem: BestK, device: Device, vectors: int) -> tuple[float, int, int]:
-    """The cost, in elements that one group reads, the number of levels and the chunk shift that make it least."""
-    per_vector = WIDEST_LOAD // problem.dtype.itemsize
+def _chunk_levels(problem: BestK, device: Device, vectors: int) -> tuple[int, int]:
+    """The number of levels and the chunk shift that cost least, counted in elements that one group reads."""
+    per_vector, waves = WIDEST_LOAD // problem.dtype.itemsize, max(1, problem.row_count / (2 * device.units))
     options = []
     for levels in (1, 2, 3):
         for shift in range(1, largest_shift(device) + 1):
@@ -204,8 +222,8 @@ def _chunk_levels(problem: BestK, device: Device, vectors: int) -> tuple[float, 
             top = (vectors >> shift) / fan ** (levels - 1)
             reread = (3 if problem.k <= 128 else 2) * problem.k * levels * fan
             written = problem.row_count * (vectors >> shift) / 100  # All groups share the bandwidth for these.
-            options.append((2 * top + reread + written + (levels - 1) * _LEVEL_COST, levels, shift))
-    return min(options)
+            options.append((2 * top + reread + written / waves + (levels - 1) * _LEVEL_COST, levels, shift))
+    return min(options)[1:]
 
 
 @register(BestK, "gpu", group=(128, 256, 512, 1024), shift_by=(-1, 0, 1))
@@ -215,7 +233,7 @@ def chunk_peaks(problem: BestK, device: Device, group: int = 0, shift_by: int = 
     group, items, room = _collector_shape(problem, device, rows, group)
     if 2 * k > group * items:
         return Refusal(f"local memory has room for k up to {group * items // 2}, not {k}")
-    cost, count, shift = _chunk_levels(problem, device, vectors)
+    count, shift = _chunk_levels(problem, device, vectors)
     shift, scratch = min(max(shift + shift_by, 1), largest_shift(device)), Scratch()
     pitch = peak_count(rows, vectors, shift)
     peaks = scratch.take(problem.x.element, count * problem.row_count * pitch)
@@ -226,8 +244,7 @@ def chunk_peaks(problem: BestK, device: Device, group: int = 0, shift_by: int = 
         vectors = below.n * problem.dtype.itemsize // WIDEST_LOAD
     arguments = rows, problem.winners, k, Levels(peaks, count, pitch, shift), items, room
     launches.append(Launch(top_by_group, arguments, problem.row_count, group))
-    drawback = "the rows are too short to repay a second launch" if 4 * problem.n < cost + _LAUNCH_COST else ""
-    return Schedule(launches, scratch.bytes, drawback=drawback)
+    return _costed(launches, device, scratch)
 
 
 @register(BestK, "gpu", group=(128, 256, 512, 1024))
@@ -238,13 +255,12 @@ def group_per_row(problem: BestK, device: Device, group: int = 0) -> Schedule | 
     if 2 * k > group * items:
         return Refusal(f"local memory has room for k up to {group * items // 2}, not {k}")
     arguments = rows, problem.winners, k, Levels(no_array(problem.x.element), 0, 0, 0), items, room
-    drawback = "so short a row is sorted whole sooner" if problem.n <= min(1024, 4 * k + 256) else ""
-    return Schedule([Launch(top_by_group, arguments, problem.row_count, group)], drawback=drawback)
+    return _costed([Launch(top_by_group, arguments, problem.row_count, group)], device)
 
 
 @register(BestK, "gpu")
 def sorted_chunks(problem: BestK, device: Device) -> Schedule | Refusal:
-    """A k that local memory has no room for, of far longer rows: sort the chunks' peaks, then the best k chunks."""
+    """For rows far longer than k: sort the chunks' peaks, then the best k chunks."""
     rows, vectors, k, scratch = rows_of(problem, narrow=False), vectors_per_row(problem), problem.k, Scratch()
     per_vector = WIDEST_LOAD // problem.dtype.itemsize
     shift = min(max(round(math.log2(problem.n / k) / 2 - math.log2(per_vector)), 0), largest_shift(device))
@@ -262,8 +278,7 @@ def sorted_chunks(problem: BestK, device: Device) -> Schedule | Refusal:
         *sort_launches(peaks, whole_rows(peaks), best, pitch, k, device, scratch),
         *sort_launches(rows, entries, problem.winners, k * chunk, k, device, scratch),
     ]
-    is_slow = 2 * (pitch + k * chunk) + _LEAST_SAVED // rows.count > problem.n
-    return Schedule(launches, scratch.bytes, drawback="it would save too little of the sort" if is_slow else "")
+    return _costed(launches, device, scratch)
 
 
 @register(BestK, "gpu")
@@ -273,4 +288,4 @@ def merge_sort(problem: BestK, device: Device) -> Schedule | Refusal:
         return Refusal(f"k is limited to {int32.max}")
     rows, scratch = rows_of(problem, narrow=False), Scratch()
     launches = sort_launches(rows, whole_rows(rows), problem.winners, problem.n, problem.k, device, scratch)
-    return Schedule(launches, scratch.bytes)
+    return _costed(launches, device, scratch)

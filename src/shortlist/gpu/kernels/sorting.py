@@ -2,7 +2,22 @@
 
 from typing import NamedTuple
 
-from ...language import Const, Pointer, Value, boolean, int32, int64, kernel, routine, select, uint32, uint64, unrolled
+from ...language import (
+    Const,
+    Pointer,
+    Value,
+    Values,
+    boolean,
+    int32,
+    int64,
+    kernel,
+    minimum,
+    routine,
+    select,
+    uint32,
+    uint64,
+    unrolled,
+)
 from ...planning.devices import Device
 from ...planning.schedule import Launch, Scratch, ceil_div, no_array, power_of_two_from
 from ...routines.addressing import Winners
@@ -12,7 +27,7 @@ from .lines import element_at, line_of
 from .local_sort import items_that_fit, make_sorter, sort_ranks
 from .ranks import Rows, key_of, key_type, make_rank, store_winner
 
-_WAYS = 8
+WAYS = 8
 _TILE = 2048
 _LEAST_GROUP = 64
 _MERGE_GROUP = 128
@@ -62,6 +77,21 @@ def sort_tiles(
             runs[group_id() * min(k, TILE) + int64(at)] = ranks[at]
 
 
+@routine
+def _lowest_needed(runs: Pointer, sizes: Values, pitch: int32, k: int32) -> Value:
+    """A rank that at least k reach, since each full run has its share of them; or zero. Most are below it."""
+    full = int32(0)
+    for size in sizes:
+        full += int32(size == pitch)
+    last = divide(k - 1, max(full, 1))[0]
+    lowest = runs.type(0)
+    if full > 0 and last < pitch:  # The full runs come first.
+        lowest = runs[last]
+        for way in unrolled(1, WAYS):
+            lowest = minimum(lowest, runs[int64(min(way, full - 1)) * int64(pitch) + int64(last)])
+    return lowest
+
+
 @kernel
 def merge_runs(
     rows: Rows, n: int64, winners: Winners, k: int64, span: int64, count: int64, runs: Pointer, merged: Pointer
@@ -72,26 +102,28 @@ def merge_runs(
     row, run = divide(run_of_all, count)
     if row >= rows.count or at >= n - run * span:
         return
-    rank, first = runs[global_id()], run & -_WAYS
+    rank, first = runs[global_id()], run & -WAYS
     siblings = advanced(runs, (row * count + first) * pitch)
-    sizes = [int32(min(max(n - (first + way) * span, 0), pitch)) for way in unrolled(_WAYS)]
-    starts = [advanced(siblings, select(sizes[way] > 0, way * pitch, 0)) for way in unrolled(_WAYS)]
-    ahead = [int32(0) for _ in unrolled(_WAYS)]
+    sizes = [int32(min(max(n - (first + way) * span, 0), pitch)) for way in unrolled(WAYS)]
+    starts = [advanced(siblings, select(sizes[way] > 0, way * pitch, 0)) for way in unrolled(WAYS)]
+    if rank < _lowest_needed(siblings, sizes, int32(pitch), int32(k)):
+        return
+    ahead = [int32(0) for _ in unrolled(WAYS)]
     step = int32(1 << last_bit(uint32(pitch)))
     while step > 0:  # The searches advance together, so that their loads overlap.
-        fits = [step <= sizes[way] - ahead[way] for way in unrolled(_WAYS)]
-        others = [starts[way][select(fits[way], ahead[way] + step - 1, 0)] for way in unrolled(_WAYS)]
-        for way in unrolled(_WAYS):
+        fits = [step <= sizes[way] - ahead[way] for way in unrolled(WAYS)]
+        others = [starts[way][select(fits[way], ahead[way] + step - 1, 0)] for way in unrolled(WAYS)]
+        for way in unrolled(WAYS):
             ahead[way] += select(fits[way] & (others[way] > rank), step, 0)
         step >>= 1
     place = int64(0)
-    for way in unrolled(_WAYS):
+    for way in unrolled(WAYS):
         place += int64(ahead[way])
     if place < k:
-        if count <= _WAYS:
+        if count <= WAYS:
             store_winner(rows, winners, row, place, rank)
         else:
-            merged[(row * ((count + _WAYS - 1) // _WAYS) + run // _WAYS) * min(k, _WAYS * span) + place] = rank
+            merged[(row * ((count + WAYS - 1) // WAYS) + run // WAYS) * min(k, WAYS * span) + place] = rank
 
 
 def whole_rows(rows: Rows) -> Entries:
@@ -111,14 +143,14 @@ def sort_launches(
     # Rounding the last run up can make a later pass hold more than the first.
     room = max(
         ceil_div(n, size) * min(k, size)
-        for size in (span * _WAYS**level for level in range(12))
+        for size in (span * WAYS**level for level in range(12))
         if size < n or size == span
     )
-    runs, merged = (scratch.take(rows.RANK, rows.count * room * (count > used)) for used in (1, _WAYS))
+    runs, merged = (scratch.take(rows.RANK, rows.count * room * (count > used)) for used in (1, WAYS))
     launches = [Launch(sort_tiles, (rows, entries, winners, k, count, runs, items), rows.count * count, group)]
     while count > 1:
         size = min(_MERGE_GROUP, device.max_group_size)
         groups = ceil_div(rows.count * count * min(k, span), size)
         launches.append(Launch(merge_runs, (rows, entries.count, winners, k, span, count, runs, merged), groups, size))
-        runs, merged, span, count = merged, runs, span * _WAYS, ceil_div(count, _WAYS)
+        runs, merged, span, count = merged, runs, span * WAYS, ceil_div(count, WAYS)
     return launches
