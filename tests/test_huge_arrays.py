@@ -70,6 +70,15 @@ def test_a_huge_array_of_rows_that_interleave(device, zeros):
     assert device.get(sl.topk(x, 20, 1).indices)[1, :, 3].tolist() == [n - 1, *range(19)]
 
 
+def test_huge_rows_that_interleave(device, zeros):
+    if device.name == "cpu" or device.compiles_slowly:
+        pytest.skip("only a real GPU cuts them into this many pieces")
+    x = zeros(2 * N)
+    x[2 * 2**31 + 1] = 1
+    assert device.get(sl.argmax(x.reshape(N, 2), 0)).tolist() == [0, 2**31]
+    assert device.get(sl.argmax(x.reshape(N, 2), 0, ties="last")).tolist() == [LAST, 2**31]
+
+
 @pytest.mark.parametrize("op", [sl.index_select, sl.take_along_axis])
 def test_gathers_from_a_huge_axis(device, zeros, op):
     x = zeros(N)

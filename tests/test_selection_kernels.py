@@ -244,6 +244,23 @@ def test_one_long_row_is_shared_out(device, op):
     assert plan.describe()["kernel"]["launches"][0]["groups"] > 1
 
 
+@pytest.mark.parametrize(
+    ("shape", "k", "fast_kernels"),
+    [
+        ((64, 151_936), 50, {"chunk_peaks"}),
+        ((16_384, 256), 8, {"registers"}),
+        ((4_194_304, 53), 30, {"counting"}),
+        ((8, 21, 262_144), 3, {"columns"}),
+        ((103, 6105, 31), 14, {"chunk_peaks", "sorted_chunks"}),
+        ((1, 51_410, 9), 11, {"chunk_peaks", "sorted_chunks"}),
+        ((75_207, 186), 78, {"merge_sort"}),
+    ],
+)
+def test_a_large_gpu_is_not_given_a_kernel_that_is_known_to_be_far_slower(shape, k, fast_kernels):
+    """On an H100 each of the others takes at least 1.7 times as long as the fastest."""
+    assert sl.plan(sl.topk, sl.Spec(shape, "float32", "cuda:0"), k, axis=1).kernel in fast_kernels
+
+
 @pytest.mark.parametrize("storage", [by_rows, by_columns])
 def test_every_kernel_writes_every_index_dtype(device, storage):
     for case, x, axis in inputs_of([Case(37, 256, 5, storage), Case(ALL, 33_000, 5, storage)], "float32"):
