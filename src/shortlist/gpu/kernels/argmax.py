@@ -57,13 +57,22 @@ def best_by_team(
 
 @kernel
 def merge_pieces(
-    rows: Rows, winners: Winners, k: int32, partial: Pointer, count: int32, lists: int64, merged: Pointer, TEAM: Const
+    rows: Rows,
+    winners: Winners,
+    k: int32,
+    partial: Pointer,
+    count: int32,
+    lists: int64,
+    merged: Pointer,
+    TEAM: Const,
+    IS_LAST: Const,
 ) -> None:
     """TEAM work-items take the best k of a list of `count` ranks that pieces left, one at a time.
 
-    If a row has several lists, their winners go to `merged` for a further launch.
+    In the last launch a row has one list. Before it, the winners of each of its lists go to `merged`.
     """
     own, member = global_id() // TEAM, local_id() % TEAM
+    lists = rows.count if IS_LAST else lists
     first = min(own, lists - 1) * int64(count)
     previous = rows.RANK(0)
     for slot in range(k):
@@ -73,7 +82,7 @@ def merge_pieces(
                 best = maximum(best, select((rank < previous) | (slot == 0), rank, 0))
         previous = team_max(best, TEAM)
         if own < lists and member == 0:
-            if lists == rows.count:
+            if IS_LAST:
                 store_winner(rows, winners, own, int64(slot), previous)
             else:
                 merged[own * int64(k) + int64(slot)] = previous

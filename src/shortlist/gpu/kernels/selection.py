@@ -70,7 +70,7 @@ def _merging(
     for (before, source), (after, target) in itertools.pairwise(zip(counts, places, strict=True)):
         length = before // after * k
         team = 4 if length <= 32 else 32 if length <= 512 else group
-        arguments = rows, problem.winners, k, source, length, rows.count * after, target, team
+        arguments = rows, problem.winners, k, source, length, rows.count * after, target, team, after == 1
         launches.append(Launch(merge_pieces, arguments, ceil_div(rows.count * after * team, group), group))
     return places[0], launches
 
