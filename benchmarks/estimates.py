@@ -58,7 +58,7 @@ def _plans(job: Job) -> dict[str, sl.Plan]:
     return {plan.kernel: plan for plan in (chosen, *plans)}
 
 
-def amounts_of(plan: sl.Plan, device: str) -> np.ndarray:
+def _amounts_of(plan: sl.Plan, device: str) -> np.ndarray:
     totals = {name: np.zeros(len(weights)) for name, weights in WEIGHTS.items()}
     for launch in plan._launches():
         totals[launch.kernel.__name__] += amounts(launch, backend_of(device).find_device(device))
@@ -74,7 +74,7 @@ def _measure(job: Job, row: Row, device: str) -> list[Sample]:
         once = cuda_timing.seconds_of(runs[0], wait=cuda_timing.synchronize) * 1e6
         calls = itertools.islice(itertools.cycle(runs), min(_MOST_CALLS, math.ceil(_SAMPLE_US / once)))
         row.peers[name] = once if once > 3 * _SAMPLE_US else cuda_timing.graph_us(list(calls))[0]
-        samples.append((amounts_of(plan, device), row.peers[name]))
+        samples.append((_amounts_of(plan, device), row.peers[name]))
     row.ours, row.target = samples[0][1], _ALLOWANCE * min(row.peers.values())
     row.notes.append(", ".join(f"{name} {figure(us)}" for name, us in row.peers.items()))
     return samples
