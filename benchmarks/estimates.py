@@ -17,7 +17,6 @@ from shortlist.planning.devices import backend_of
 
 from . import cuda_timing, gpu, sweep, workloads
 from .case import Case, Job, is_wanted, job_of
-from .convert import duplicate
 from .results import Results, Row, figure, isolated
 
 _MOST_CALLS = 24
@@ -66,8 +65,7 @@ def _amounts_of(plan: sl.Plan, device: str) -> np.ndarray:
 
 
 def _measure(job: Job, row: Row, device: str) -> list[Sample]:
-    copies = [job, *(job.converted(duplicate) for _ in range(min(_MOST_CALLS, int(150e6 / job.input_bytes))))]
-    expected, samples = job.eager().run(), []
+    copies, expected, samples = gpu.rotated(job, _MOST_CALLS), job.eager().run(), []
     for name, plan in _plans(job).items():
         runs = [copy.through(plan).run for copy in copies]
         torch.testing.assert_close(runs[0](), expected, rtol=0, atol=0)

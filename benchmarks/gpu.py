@@ -24,8 +24,8 @@ _OPENCL_ALLOWANCE = 1.5
 _OPENCL_SLACK_US = 10  # For inputs that are not big, where what a launch costs is most of the time.
 
 
-def rotated(job: Job) -> list[Job]:
-    count = min(_MOST_COPIES, math.ceil(_ROTATED_BYTES / job.input_bytes))
+def rotated(job: Job, most: int = _MOST_COPIES) -> list[Job]:
+    count = min(most, math.ceil(_ROTATED_BYTES / job.input_bytes))
     return [job, *(job.converted(duplicate) for _ in range(count - 1))]
 
 

@@ -257,7 +257,7 @@ def test_one_long_row_is_shared_out(device, op):
     ],
 )
 def test_a_large_gpu_is_not_given_a_kernel_that_is_known_to_be_far_slower(shape, k, fast_kernels):
-    """On an H100 each of the others takes at least 1.7 times as long as the fastest."""
+    """Each set holds the fastest kernel on an H100, where the first two shapes were timed in bfloat16."""
     assert sl.plan(sl.topk, sl.Spec(shape, "float32", "cuda:0"), k, axis=1).kernel in fast_kernels
 
 

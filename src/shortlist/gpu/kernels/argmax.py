@@ -72,7 +72,7 @@ def merge_pieces(
     In the last launch a row has one list. Before it, the winners of each of its lists go to `merged`.
     """
     own, member = global_id() // TEAM, local_id() % TEAM
-    lists = rows.count if IS_LAST else lists
+    lists = rows.count if IS_LAST else lists  # The same number, but this spares a load from the far arguments.
     first = min(own, lists - 1) * int64(count)
     previous = rows.RANK(0)
     for slot in range(k):

@@ -12,7 +12,10 @@ ITEMS = 4
 
 @kernel
 def top_by_counting(rows: Rows, winners: Winners, k: int32, team: int32, tile_rows: int32, interleave: int32) -> None:
-    """`team` work-items share a row, with ITEMS elements each. Neighbours read along or across rows, as memory runs."""
+    """A group takes `tile_rows` rows. `team` work-items share each, and count the ranks above their ITEMS elements.
+
+    A work-item's seat is its row in the tile. Neighbours take the next seats if rows `interleave`, else the same one.
+    """
     ranks = local_array(rows.RANK, ITEMS * group_size())
     outer, inner = divide(local_id(), select(interleave != 0, tile_rows, team))
     seat, member = select(interleave != 0, inner, outer), select(interleave != 0, outer, inner)

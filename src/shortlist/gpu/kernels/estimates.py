@@ -1,7 +1,8 @@
 """What the launches of argmax and top-k cost, so that the selector can compare their kernels.
 
-Each launch is reduced to a few amounts, and its cost is their weighted sum. `python -m benchmarks estimates` times
-every kernel on random jobs, and prints the weights that fit best. Those below are an H100's.
+For each kernel, a function of the same name takes the launch's arguments by name, and says how much it does. The cost
+is a weighted sum of those amounts. `python -m benchmarks estimates` times every kernel on random jobs, and prints the
+weights that fit best. Those below are an H100's.
 """
 
 import math

@@ -80,6 +80,7 @@ def _column_keys(rows: Rows, loaded: Values, COLUMNS: int, SPACING: int) -> Valu
 
 @rule
 def _in_whole_row(rows: Rows, rank: Value, piece: int64, pieces: int64) -> Value:
+    """A piece's rank with its turn made a position in the row. It cannot be zero: a piece has k elements or more."""
     last_tie = rows.last_tie != 0
     return make_rank(key_in(rank, rows.x.type), piece + index_of(rank, last_tie) * pieces, rows.RANK, last_tie)
 
@@ -133,7 +134,8 @@ def insert_down_columns(
 
     They are neighbours that one aligned load serves, or else SPACING apart, so that each load is still coalesced.
     A run of neighbouring rows takes `run_teams` work-items, and its next piece follows, since that is next in memory.
-    A piece's own ranks hold its turns, not the row's positions, so in a long row they may be of a narrower RANK.
+    A piece takes an element at each of up to `turns` turns. Its ranks hold those turns, not the row's positions, so in
+    a long row they may be of a narrower RANK.
     """
     piece, team = int64(0), global_id()
     if pieces > 1:
@@ -152,7 +154,7 @@ def insert_down_columns(
     for turn in range(POSITION(0), POSITION(turns), LOADS):
         loaded, left = [_no_columns(x, COLUMNS, SPACING) for _ in unrolled(LOADS)], own_turns - turn
         for load in unrolled(LOADS):
-            if len(rows.along) > 3:  # Along a single axis, stepping the pointer takes far less work.
+            if len(rows.along) > 3:  # Only a row over several axes needs this; stepping takes far less work.
                 source = advanced(x, locate(piece + int64(turn + load) * pieces, rows.along)[0])
             if load < left:
                 loaded[load] = _load_columns(source, COLUMNS, SPACING)

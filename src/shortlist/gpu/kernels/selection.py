@@ -137,9 +137,9 @@ def columns(problem: Selection, device: Device, loads: int = 0, width: int = 0) 
     lists = _lists_for(pieces, k)
     pieces -= pieces % lists
     partial, merges = _merging(problem, device, rows, pieces, lists, scratch)
-    rank = rank_type(itemsize, ceil_div(n, pieces) + loads)
-    constants = _register_count(k), width, spacing, loads, rank
-    arguments = rows, problem.winners, k, run_teams, pieces, ceil_div(n, pieces), partial, *constants
+    turns = ceil_div(n, pieces)
+    constants = _register_count(k), width, spacing, loads, rank_type(itemsize, turns + loads)
+    arguments = rows, problem.winners, k, run_teams, pieces, turns, partial, *constants
     launch = Launch(insert_down_columns, arguments, ceil_div(teams * pieces, group), group)
     schedule = _costed([launch, *merges], device, scratch)
     if not problem.rows_interleave and n * abs(problem.along[0][1]) * itemsize > _CACHED_ROW_BYTES:
