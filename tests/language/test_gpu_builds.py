@@ -9,7 +9,7 @@ from small_calls import small_calls
 from small_kernels import run_kernel
 
 import shortlist as sl
-from shortlist.gpu import cuda, kernels, opencl
+from shortlist.gpu import cuda, kernels, nvrtc, opencl
 from shortlist.gpu.delay import delay
 from shortlist.gpu.lowering import lower_launch
 from shortlist.gpu.primitives import barrier, local_array, local_id
@@ -73,16 +73,25 @@ def test_the_small_calls_leave_out_no_kernel():
     + [("topk in registers", "sm_75"), ("argmax of a long row", "sm_75")],
 )
 def test_kernels_compile_under_nvrtc(name, architecture):
-    pytest.importorskip("cuda.core")
-    for launch in choice_for(name).schedule.launches:
+    pytest.importorskip("cuda.bindings")
+    launches = choice_for(name).schedule.launches
+    cubins = nvrtc.compile_together([*map(cuda.source, launches)], architecture)
+    for launch, cubin in zip(launches, cubins, strict=True):
         assert_within_limits(launch, "cuda")
-        assert cuda.compile_source(cuda.source(launch), architecture).startswith(b"\x7fELF")
+        assert cubin.startswith(b"\x7fELF")
+        assert launch.kernel.__name__.encode() in cubin
+
+
+def test_nvrtc_reports_the_source_that_it_refused():
+    pytest.importorskip("cuda.bindings")
+    with pytest.raises(RuntimeError, match=r"(?s)NVRTC_ERROR_COMPILATION.*nonsense"):
+        nvrtc.compile_together([cuda.source(*delay().launches), "nonsense"], "sm_90")
 
 
 def test_the_tuners_delay_compiles_under_nvrtc():
-    pytest.importorskip("cuda.core")
+    pytest.importorskip("cuda.bindings")
     (launch,) = delay().launches
-    assert cuda.compile_source(cuda.source(launch), "sm_75").startswith(b"\x7fELF")
+    assert nvrtc.compile_source(cuda.source(launch), "sm_75").startswith(b"\x7fELF")
 
 
 def demanding_calls():

@@ -1,31 +1,32 @@
-"""CUDA: compile with NVRTC, cache, and launch on the caller's stream. `opencl.py` is its mirror image."""
+"""CUDA: load kernels, and launch them on the caller's stream. `opencl.py` is its mirror image."""
 
 import ctypes
 import functools
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import cache
 from ..language import Pointer
 from ..planning.devices import Device, UnavailableError
 from ..planning.schedule import SCRATCH, WORD_FORMATS, Launch, Ref, Scalar, Schedule
 from .lowering import Lowered, lower_launch
+from .nvrtc import compile_together
 
 _LOCAL_BYTES = 48 << 10  # More needs an opt-in.
 _MAX_GROUP_SIZE = 1024
 _MAX_GROUPS = 2**31 - 1
 _TYPICAL = "not present", 108
 
+_functions: dict[tuple[Lowered, int], int] = {}
+
 
 @functools.cache
 def _driver() -> Any:
     try:
-        import cuda.core  # noqa: F401
         from cuda.bindings import driver
     except ImportError:
-        raise UnavailableError("CUDA needs cuda.core: pip install 'cuda-core[cu13]', or [cu12] for CUDA 12") from None
+        raise UnavailableError("CUDA needs cuda.bindings: pip install 'cuda-bindings[all]'") from None
     try:
         (status,) = driver.cuInit(0)
     except RuntimeError:
@@ -72,34 +73,26 @@ def source(launch: Launch) -> str:
     return lower_launch(launch, "cuda")[0].source
 
 
-def compile_source(code: str, architecture: str) -> bytes:
-    """A cubin for the exact architecture: PTX from an NVRTC newer than the driver would not load. Needs no GPU."""
-    from cuda.bindings import nvrtc
-    from cuda.core import Program, ProgramOptions
-
-    def build() -> bytes:
-        options = ProgramOptions(arch=architecture, std="c++17", fma=False)
-        return bytes(Program(code, "c++", options).compile("cubin").code)
-
-    return cache.fetch("cuda", repr((nvrtc.nvrtcVersion()[1:], architecture, "no fma", code)), build)
-
-
 @functools.cache
 def _context(index: int) -> Any:
     """The primary context, which the array libraries use too."""
     return _check(*_driver().cuDevicePrimaryCtxRetain(index))
 
 
-@functools.cache
-def _function(lowered: Lowered, index: int) -> Any:
-    driver = _driver()
-    version = (_attribute(index, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
-    cubin = compile_source(lowered.source, "sm_{}{}".format(*version))
-    _check(*driver.cuCtxPushCurrent(_context(index)))
-    try:
-        return _check(*driver.cuModuleGetFunction(_check(*driver.cuModuleLoadData(cubin)), lowered.name.encode()))
-    finally:
-        driver.cuCtxPopCurrent()
+def _load(kernels: Sequence[Lowered], index: int) -> list[int]:
+    """The kernels' handles on a device."""
+    if missing := [kernel for kernel in dict.fromkeys(kernels) if (kernel, index) not in _functions]:
+        driver = _driver()
+        version = (_attribute(index, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        cubins = compile_together([kernel.source for kernel in missing], "sm_{}{}".format(*version))
+        _check(*driver.cuCtxPushCurrent(_context(index)))
+        try:
+            for kernel, cubin in zip(missing, cubins, strict=True):
+                module = _check(*driver.cuModuleLoadData(cubin))
+                _functions[kernel, index] = int(_check(*driver.cuModuleGetFunction(module, kernel.name.encode())))
+        finally:
+            driver.cuCtxPopCurrent()
+    return [_functions[kernel, index] for kernel in kernels]
 
 
 def _parameter_table(words: list[tuple[Any, Any]], values_address: int, arrays: int) -> Any:
@@ -151,10 +144,11 @@ def bind(schedule: Schedule, arrays: int, scalar_format: str, library: Any) -> C
     layout = struct.Struct("Q" * (1 + arrays) + scalar_format)
     values = ctypes.create_string_buffer(layout.size)
     steps, configurations = [], [_configuration(step, index) for step in schedule.launches]
-    for step, configuration in zip(schedule.launches, configurations, strict=True):
-        lowered, words = lower_launch(step, "cuda")
+    lowered = [lower_launch(step, "cuda") for step in schedule.launches]
+    functions = _load([kernel for kernel, _ in lowered], index)
+    for configuration, function, (_, words) in zip(configurations, functions, lowered, strict=True):
         table = _parameter_table(words, ctypes.addressof(values), arrays)
-        steps.append((ctypes.c_void_p(configuration.getPtr()), ctypes.c_void_p(int(_function(lowered, index))), table))
+        steps.append((ctypes.c_void_p(configuration.getPtr()), ctypes.c_void_p(function), table))
     scratch_shape = (schedule.scratch_bytes or 8 * schedule.reports,)
     allocate = library.allocator("uint8") if scratch_shape[0] else None
     current_stream, pointer, reports = library.stream, library.pointer, schedule.reports
