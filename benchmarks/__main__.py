@@ -34,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
             add("--workloads", type=Path, metavar="FOLDER", help="real models' outputs; their rows need it")
         if name in ("cpu", "sweep", "tuning", "scaling"):
             add("--threads", type=int, help="for every library (default: as many as shortlist would use)")
-        if name in ("gpu", "sweep", "tuning", "estimates", "scaling"):
+        if name in ("gpu", "sweep", "startup", "tuning", "estimates", "scaling"):
             add(
                 "--device",
                 default="cuda:0" if name in _GPU_ONLY else "cpu",

@@ -15,24 +15,30 @@ import time
 import numpy as np
 x = np.zeros((1, 84, 8400), np.float32)
 x[0, :5, 7] = 9, 9, 4, 4, 10
+{to_device}
 start = time.perf_counter()
 import shortlist as sl
 {statement}
 print(time.perf_counter() - start)
 """
+# The model that made x would have started CUDA already.
+_TO_DEVICE = "import torch; x = torch.from_numpy(x).to({device!r}); x[0, 0, 0].item()"
 _FIRST_RESULTS = (
     ("argmax", "sl.argmax(x, -1)[0, 4]", 4000),
     ("topk", "sl.topk(x, 50).indices[0, 4, 0]", 4000),
+    ("nms", "sl.nms(x[0, :4].T, x[0, 4], 0.5)[0]", 12000),
     ("detection", "sl.heads.yolov8(x).indices[0, 0]", 12000),
 )
-_IMPORT_MS, _WARM_MS = 50, 1000
+_IMPORT_MS, _WARM_MS, _COLD_GPU_MS = 50, 1000, 1000
 
 
-def _milliseconds(statement: str, cache: str) -> float:
-    """From just after NumPy's import, so it includes ours."""
-    command = [sys.executable, "-c", _TIMED.format(statement=statement)]
+def _milliseconds(statement: str, cache: str, device: str) -> float:
+    """From when the input is ready, so it includes our import."""
+    to_device = "" if device == "cpu" else _TO_DEVICE.format(device=device)
+    command = [sys.executable, "-c", _TIMED.format(to_device=to_device, statement=statement)]
     # An installed package has its bytecode, so a checkout must be allowed to keep its own.
     settings = {"SHORTLIST_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
+    settings["CUDA_CACHE_PATH"] = os.path.join(cache, "driver")  # NVRTC has a cache of its own.
     process = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     if process.returncode:
         raise RuntimeError(process.stderr[-500:])
@@ -46,14 +52,17 @@ def run(options: argparse.Namespace, results: Results) -> None:
             return
         with isolated(row):
             if warm and not os.listdir(cache):
-                _milliseconds(statement, cache)
-            row.ours = statistics.median(_milliseconds(statement, cache) for _ in range(5 if warm else 1))
+                _milliseconds(statement, cache, options.device)
+            row.ours = statistics.median(
+                _milliseconds(statement, cache, options.device) for _ in range(5 if warm else 1)
+            )
         results.add(row)
 
     with tempfile.TemporaryDirectory() as cache:
         measure("import, after NumPy's", "", _IMPORT_MS, cache, warm=True)
     for operator, expression, cold_ms in _FIRST_RESULTS:
-        statement = f"assert {expression} == 7, 'WRONG RESULT'"
+        cold_ms = cold_ms if options.device == "cpu" else _COLD_GPU_MS
+        statement = f"assert int({expression}) == 7, 'WRONG RESULT'"
         with tempfile.TemporaryDirectory() as cache:
             measure(f"first {operator}, cold cache", statement, cold_ms, cache, warm=False)
             measure(f"first {operator}, warm cache", statement, _WARM_MS, cache, warm=True)
