@@ -180,3 +180,15 @@ def test_gpu_gathers_with_64_bit_offsets(device, rng, monkeypatch):
     monkeypatch.setattr("shortlist.gpu.kernels.gather.MOST_BYTES_FOR_INT32", 0)
     x = any_bits(rng, (70, 45), "float32").T
     assert "tiles" in check(device, sl.index_select, x, rng.integers(-70, 70, 50), axis=1)
+
+
+@pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
+@pytest.mark.parametrize(("n", "picks"), [(3, 3), (37, 5), (37, 300), (700, 401)])
+def test_picks_from_more_rows_than_a_gpu_has_groups(device, rng, dtype, n, picks):
+    skip_if_slow_to_compile(device, dtype)
+    rows = 2_000_003 // max(n, picks, 100)
+    x = any_bits(rng, (rows * n + 1,), dtype)[1:].reshape(rows, n)
+    kernels = check(device, sl.index_select, x, rng.integers(-n, n, picks), axis=1)
+    assert device.name == "cpu" or "copied_rows" in kernels
+    check(device, sl.index_select, x[::-2], rng.integers(-2 * n, 2 * n, picks), axis=1, mode="wrap")
+    check(device, sl.take_along_axis, x, rng.integers(-n, n, (picks, rows)).T, axis=1)

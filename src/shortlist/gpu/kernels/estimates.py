@@ -21,7 +21,7 @@ from .ranks import Rows
 from .sorting import WAYS, Entries
 
 _LINE_BYTES = 128
-_SECTOR_BYTES = 32
+SECTOR_BYTES = 32
 _INDEX_BYTES = 8
 
 # For each of `amounts`, in its order. They are fitted to rank kernels, so a cost is only roughly in microseconds.
@@ -73,15 +73,15 @@ def _share(stride: float, block: int) -> float:
 
 
 def _streamed(rows: Rows) -> float:
-    return rows.count * rows.n * _share(min(_along(rows), _across(rows)), _SECTOR_BYTES)
+    return rows.count * rows.n * _share(min(_along(rows), _across(rows)), SECTOR_BYTES)
 
 
 def _read_along(rows: Rows, each: float, rows_in_group: int, lane_elements: int) -> tuple[float, float]:
     """Lines and sectors for `each` elements of every row, where neighbours read on along it."""
     along, elements = _along(rows), rows.count * each
     lane_bytes = along * (1 if rows.CONTIGUOUS else lane_elements)
-    shared = min(along, max(_across(rows), min(along, _SECTOR_BYTES) / min(rows_in_group, rows.dims[0])))
-    return elements * _share(lane_bytes, _LINE_BYTES), elements * _share(shared, _SECTOR_BYTES)
+    shared = min(along, max(_across(rows), min(along, SECTOR_BYTES) / min(rows_in_group, rows.dims[0])))
+    return elements * _share(lane_bytes, _LINE_BYTES), elements * _share(shared, SECTOR_BYTES)
 
 
 def _read_across(rows: Rows, side_by_side: int, is_cut: bool) -> tuple[float, float]:
@@ -89,7 +89,7 @@ def _read_across(rows: Rows, side_by_side: int, is_cut: bool) -> tuple[float, fl
     run, elements = min(rows.dims[0], side_by_side), rows.count * rows.n
     stride = min(_along(rows) / run, _LINE_BYTES) if is_cut else _LINE_BYTES / run
     stride = max(stride, _across(rows)) if run > 1 else stride
-    return elements * _share(stride, _LINE_BYTES), elements * _share(stride, _SECTOR_BYTES)
+    return elements * _share(stride, _LINE_BYTES), elements * _share(stride, SECTOR_BYTES)
 
 
 def _stores_along(rows: Rows, winners: Winners, k: int) -> float:
@@ -158,7 +158,7 @@ def top_by_group(rows: Rows, winners: Winners, k: int, levels: Levels, group: in
     if levels.count:
         read = min(k * chunk * 4 // 3, rows.n)
         seen = 2 * levels.pitch // chunk ** (levels.count - 1) + read * levels.count
-        streamed = rows.count * read * _share(_along(rows), _SECTOR_BYTES)
+        streamed = rows.count * read * _share(_along(rows), SECTOR_BYTES)
     waits = passes * words * math.log2(2 + k / 16)
     steps = (seen * (words + 2) / (4 if rows.CONTIGUOUS else 2) + 8 * passes * k * words) / group + 4 * waits
     reads = _read_along(rows, read, 1, _per_vector(rows))

@@ -11,14 +11,27 @@ from ...language import Pointer, Table, int32, int64, integer_type, kernel
 from ...ops.gather import Gather, Step, step_arrays, walk_of
 from ...planning.devices import Device
 from ...planning.registry import register
-from ...planning.schedule import REPORT, Launch, Ref, Refusal, Schedule, Scratch, ceil_div, flat_table
+from ...planning.schedule import (
+    REPORT,
+    Launch,
+    Ref,
+    Refusal,
+    Schedule,
+    Scratch,
+    ceil_div,
+    flat_table,
+    power_of_two_from,
+)
 from ...routines.addressing import count_positions, locate, pointer_as
 from ...rules.indices import in_range
 from ...spec import WIDEST_LOAD
 from ..primitives import atomic_or, global_id, local_id
-from .moving import Side, gather_tiles, gather_words
+from .estimates import SECTOR_BYTES
+from .moving import Side, gather_in_rows, gather_tiles, gather_words
 
 MOST_BYTES_FOR_INT32 = 2**31 - 2**24  # The last group reaches a little past the end.
+_MOST_ROW_LOADS = 8
+_LEAST_PICKS = 384  # Fewer take a group less time than its start does.
 
 
 @kernel
@@ -122,6 +135,48 @@ def tiles(problem: Gather, device: Device) -> Schedule | Refusal:
 
     is_suited = _reaches(first)[0] >= 8 * first.unit and first.positions >= 2**21
     drawback = "" if is_suited else "the cache makes up for so little scattering"
+    return _schedule(problem, device, launch_for)._replace(drawback=drawback)
+
+
+def _picks_in_rows(problem: Gather, step: Step) -> tuple[int, int] | None:
+    """The length of a row and its number of picks, if the step picks single elements from contiguous rows."""
+    picks, stride, index_stride = step.dims[0]
+    is_dense = step.axis_stride == step.unit == _word_bytes(problem, step) < WIDEST_LOAD
+    if is_dense and stride == 0 and index_stride != 0 and isinstance(step.bound, int) and isinstance(picks, int):
+        return step.bound, picks
+    return None
+
+
+@register(Gather, "gpu", tile_bytes=(4 << 10, 8 << 10, 16 << 10))
+def copied_rows(problem: Gather, device: Device, tile_bytes: int = 16 << 10, per: int = 32) -> Schedule | Refusal:
+    """Picks along the innermost axis, which only the last step can make."""
+    sizes = _picks_in_rows(problem, problem.steps[-1]) if problem.steps else None
+    if sizes is None:
+        return Refusal("the indices do not pick single elements from contiguous rows")
+    (n, picks), last = sizes, problem.steps[-1]
+    rows, row_bytes = last._replace(dims=last.dims[1:] or ((1, 0, 0),)), n * last.unit
+    row_count, rows_each = last.positions // picks, 1
+    if len(rows.dims) == 1 and rows.dims[0][1] == row_bytes:
+        fitting = min((tile_bytes - WIDEST_LOAD) // row_bytes, 2 * tile_bytes // (picks * last.unit))
+        rows_each = max(1, min(fitting, row_count // (4 * device.units)))
+    vectors = ceil_div(rows_each * row_bytes - last.unit, WIDEST_LOAD) + 1  # Wherever they start.
+    wanted = max(vectors // 4, rows_each * picks * last.unit // per, 32)
+    group = min(power_of_two_from(wanted), 512, device.max_group_size)
+    loads = ceil_div(vectors, group)
+    room = min((device.local_bytes - 1) // (group * WIDEST_LOAD), _MOST_ROW_LOADS)  # A driver may keep a few bytes.
+    if loads > room or picks > MOST_BYTES_FOR_INT32:
+        return Refusal(f"it takes rows of under {room * group * WIDEST_LOAD} bytes, and {MOST_BYTES_FOR_INT32} picks")
+
+    def launch_for(step: Step, source: Ref, target: Ref) -> Launch:
+        if step is not last:
+            return _words_launch(problem, device, step, source, target)
+        *shared, _, offset_type = _shared_arguments(problem, rows, source, target, step.unit)
+        arguments = *shared, offset_type, picks, step.dims[0][2], rows_each, loads
+        return Launch(gather_in_rows, arguments, ceil_div(row_count, rows_each), group)
+
+    # With a pick for each sector of memory, a direct gather would fetch most of the row too.
+    is_suited = picks * SECTOR_BYTES >= row_bytes and rows_each * picks >= _LEAST_PICKS and row_count >= device.units
+    drawback = "" if is_suited else "so few picks or rows do not repay the copy"
     return _schedule(problem, device, launch_for)._replace(drawback=drawback)
 
 

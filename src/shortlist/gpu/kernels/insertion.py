@@ -23,18 +23,14 @@ from ...routines.addressing import Winners, locate, pointer_as, store_index
 from ...rules.indices import divide
 from ..primitives import (
     advanced,
-    barrier,
-    from_words,
     global_id,
     group_id,
     group_size,
-    local_array,
     local_id,
-    misalignment,
     packed,
     words_of,
 )
-from .lines import Line, first_index, load_vector
+from .lines import copy_to_local
 from .ranks import Rows, index_of, key_in, key_of, keys_in, make_rank, position_type, store_winner, winner_of
 
 
@@ -183,18 +179,11 @@ def insert_from_tile(
     rows: Rows, winners: Winners, k: int32, tile_rows: int32, K: Const, LOADS: Const, ROTATES: Const
 ) -> None:
     """Rows lie end to end: a group copies a tile of them to local memory in whole vectors, then takes a row each."""
-    GROUP = group_size()
-    tile = local_array(uint128, LOADS * GROUP)
     first_row, n = group_id() * int64(tile_rows), int32(rows.n)
     count = int32(min(int64(tile_rows), rows.count - first_row))
-    x = advanced(rows.x, first_row * rows.n)
-    line = Line(x, rows.along, count * n, misalignment(x), rows.order, True, False)
-    loaded = [load_vector(line, first_index(line, local_id() + load * GROUP)) for load in unrolled(LOADS)]
-    for load in unrolled(LOADS):
-        tile[local_id() + load * GROUP] = from_words(loaded[load])
-    barrier()
-    for row in range(local_id(), count, GROUP):
-        elements = advanced(pointer_as(tile, rows.x.type), line.head + row * n)
+    tile = copy_to_local(advanced(rows.x, first_row * rows.n), count * n, LOADS)
+    for row in range(local_id(), count, group_size()):
+        elements = advanced(tile, row * n)
         best = [rows.RANK(0) for _ in unrolled(K)]
         # If rows are whole pairs of banks apart, neighbours start at different places, or they would share banks.
         turn = local_id() % n if ROTATES else 0

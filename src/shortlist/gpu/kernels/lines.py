@@ -22,9 +22,8 @@ from ...language import (
 from ...ops.selection import Selection
 from ...planning.schedule import ceil_div
 from ...routines.addressing import locate, pointer_as
-from ...rules.order import Order
 from ...spec import WIDEST_LOAD
-from ..primitives import advanced, misalignment, words_of
+from ..primitives import advanced, barrier, from_words, group_size, local_array, local_id, misalignment, words_of
 from .ranks import Rows, position_type, rows_are_aligned
 
 
@@ -35,7 +34,7 @@ class Line(NamedTuple):
     along: Table
     n: Value  # An int32 where that will do, as are all positions in the row.
     head: Value  # Elements between that boundary and the start.
-    order: Order
+    order: Value  # An Order, if the row is to be ranked.
     CONTIGUOUS: Const
     WHOLE: Const
 
@@ -100,6 +99,18 @@ def load_vector(line: Line, first: Value) -> Values:
                 low, high = _shifted_in(low, high, element_at(line, min(first + item, line.n - 1)))
         words = words_of(low) + words_of(high)
     return words
+
+
+@routine
+def copy_to_local(x: Pointer, n: Value, LOADS: int) -> Pointer:
+    """A group's copy of n elements, which with their misalignment fill at most LOADS vectors for each work-item."""
+    copy = local_array(uint128, LOADS * group_size())
+    line = Line(x, (), n, misalignment(x), None, True, False)
+    loaded = [load_vector(line, first_index(line, local_id() + load * group_size())) for load in unrolled(LOADS)]
+    for load in unrolled(LOADS):
+        copy[local_id() + load * group_size()] = from_words(loaded[load])
+    barrier()
+    return advanced(pointer_as(copy, x.type), line.head)
 
 
 @routine

@@ -21,7 +21,10 @@ from ...language import (
 from ...routines.addressing import NOWHERE, Walk, count_positions, locate, pointer_as, shift_of
 from ...rules.indices import divide
 from ...spec import WIDEST_LOAD
-from ..primitives import barrier, group_id, group_size, joined, local_array, local_id, packed
+from ..primitives import advanced, barrier, group_id, group_size, joined, local_array, local_id, packed
+from .lines import copy_to_local
+
+_PICKS_AT_ONCE = 4
 
 
 class _Place(NamedTuple):
@@ -111,6 +114,44 @@ def gather_words(
             for item in unrolled(ITEMS - 1):
                 if vectors[at] * ITEMS + item < total:
                     out[vectors[at] * ITEMS + item] = loaded[item]
+
+
+@kernel
+def gather_in_rows(
+    walk: Walk,
+    out: Pointer,
+    report: Pointer,
+    is_checked: int32,
+    OFFSET: Const,
+    picks: int32,
+    index_stride: int64,
+    rows_each: int32,
+    LOADS: Const,
+) -> None:
+    """A group copies some rows to local memory, where scattered reads cost far less, and takes `picks` from each.
+
+    The walk holds the rows. If a group has several, they lie end to end, along its only dimension.
+    """
+    GROUP, n, first_row = group_size(), int32(walk.bound), group_id() * int64(rows_each)
+    count = int32(min(int64(rows_each), count_positions(walk.dims) - first_row))
+    offset, index_at = locate(first_row, walk.dims)
+    total = select(is_checked == 0 or report[0] == 0, count * picks, 0)
+    copy = copy_to_local(advanced(walk.x, offset), count * n, LOADS)
+    in_copy = Walk(copy, walk.dims, advanced(walk.indices, index_at), walk.has_indices, int64(1), walk.bound, walk.mode)
+    target = advanced(out, first_row * int64(picks))
+    (row, pick), (rows_on, picks_on) = divide(local_id(), picks), divide(int32(GROUP), picks)
+    for first in range(local_id(), total, _PICKS_AT_ONCE * GROUP):
+        places = [_Place(int32(0), OFFSET(0), first + at * GROUP < total) for at in unrolled(_PICKS_AT_ONCE)]
+        for at in unrolled(_PICKS_AT_ONCE):
+            own_index = OFFSET(row) * OFFSET(walk.dims[2]) + OFFSET(pick) * OFFSET(index_stride)
+            places[at] = _Place(row * n, own_index, places[at].exists)
+            row, pick = row + rows_on, pick + picks_on
+            if pick >= picks:
+                row, pick = row + 1, pick - picks
+        words = _read_words(in_copy, places, True)
+        for at in unrolled(_PICKS_AT_ONCE):
+            if places[at].exists:
+                target[first + at * GROUP] = words[at]
 
 
 class Side(NamedTuple):
