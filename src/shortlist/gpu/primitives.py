@@ -38,6 +38,21 @@ def barrier() -> None:
 
 
 @rule
+def start_early() -> None:
+    """Lets this kernel's set-up overlap the launch before, where the device can do that.
+
+    Every work-item must then call `await_earlier_launches` before it reads or writes global memory.
+    """
+    writer().starts_early = True
+
+
+@rule
+def await_earlier_launches() -> None:
+    if writer().starts_early:
+        writer().line(writer().dialect.awaiting)
+
+
+@rule
 def worth_doing(is_needed: Value) -> Value:
     """For an `if` around barriers, whose body does nothing unless `is_needed`. The whole group must agree on it.
 
@@ -92,8 +107,10 @@ def count_bits(bits: Value) -> int32:
 
 
 @rule
-def last_bit(bits: uint32) -> int32:
-    return 31 - writer().primitive("leading_zeros", int32, as_type(bits, uint32))
+def last_bit(bits: Value) -> int32:
+    if bits.type is uint64:
+        return 63 - writer().primitive("leading_zeros", int32, bits)
+    return 31 - writer().primitive("leading_zeros32", int32, as_type(bits, uint32))
 
 
 @rule

@@ -14,10 +14,12 @@ from ...language import (
     rule,
     select,
     uint32,
+    uint64,
     unrolled,
 )
 from ..primitives import (
     atomic_add,
+    await_earlier_launches,
     barrier,
     count_bits,
     group_size,
@@ -34,11 +36,12 @@ _LOADS = 4
 class Reader(NamedTuple):
     """The routines that read a list, a step of a few ranks at a time. Each takes the list's description first."""
 
+    width: Value  # (): how many ranks a step has, a constant.
     fetch: Value  # (step): what was loaded.
     blank: Value  # (): zeros in the form of that.
     ranks_in: Value  # (fetched): its ranks, with zeros where there is none.
     hits_in: Value  # (fetched, bound): a bit for each rank that reaches the bound; a few more do no harm.
-    rank_at: Value  # (fetched, the number of such a bit)
+    rank_at: Value  # (step, the number of such a bit): that rank, read again.
 
 
 @rule
@@ -99,24 +102,25 @@ def _list(
     sorter: Sorter, reader: Reader, source: Value, steps: Value, bound: Value, counter: Pointer, room: int32
 ) -> None:
     """Count the ranks that reach `bound`, to a little above `room`, and put them in the sorter."""
-    GROUP = group_size()
+    GROUP, WIDTH = group_size(), reader.width(source)
+    MASK = uint64 if _LOADS * WIDTH > 32 else uint32
     step = like(steps, local_id())
     while step < steps:
         fetched = _fetch_some(reader, source, step, steps)
-        hits, count = [uint32(0) for _ in unrolled(_LOADS)], int32(0)
+        # One mask and one loop serve all the loads, since a sub-group makes as many turns as its busiest member.
+        hits, first = MASK(0), step
         for load in unrolled(_LOADS):
             if step + load * GROUP < steps:
-                hits[load] = reader.hits_in(source, fetched[load], bound)
-                count += count_bits(hits[load])
+                hits |= MASK(reader.hits_in(source, fetched[load], bound)) << load * WIDTH
         step += _LOADS * GROUP
-        if count > 0:
-            at = atomic_add(counter, 0, count)
-            step = select(at + count > room, steps, step)
-            for load in unrolled(_LOADS):
-                while (hits[load] != 0) & (at < room):
-                    item = last_bit(hits[load])
-                    sorter.ranks[at] = reader.rank_at(source, fetched[load], item)
-                    hits[load], at = hits[load] ^ 1 << uint32(item), at + 1
+        if hits != 0:
+            at = atomic_add(counter, 0, count_bits(hits))
+            stop = at + count_bits(hits)
+            step = select(stop > room, steps, step)
+            while at < min(stop, room):
+                bit = last_bit(hits)
+                sorter.ranks[at] = reader.rank_at(source, first + like(first, bit // WIDTH * GROUP), bit % WIDTH)
+                hits, at = hits ^ 1 << MASK(bit), at + 1
 
 
 @routine
@@ -145,6 +149,7 @@ def collect(
         if local_id() == 0:
             counter[0] = 0
         barrier()
+        await_earlier_launches()
         room = select(surveyed | surveying, ROOM, min(ROOM, 4 * k + 256))
         if surveying:
             count = _survey(sorter, reader, source, steps, k)

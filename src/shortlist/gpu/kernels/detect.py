@@ -2,7 +2,21 @@
 
 from typing import NamedTuple
 
-from ...language import Const, Pointer, Value, float32, int32, int64, kernel, routine, rule, select, uint32, uint64
+from ...language import (
+    Const,
+    Pointer,
+    Value,
+    float32,
+    int32,
+    int64,
+    kernel,
+    routine,
+    rule,
+    select,
+    uint32,
+    uint64,
+    unrolled,
+)
 from ...ops.pipeline import NO_LIMIT, Detection, most_candidates
 from ...planning.devices import Device
 from ...planning.registry import register
@@ -19,6 +33,7 @@ from ...routines.detection import (
     store_no_detection,
     store_row,
 )
+from ...rules.boxes import NO_PRIORS
 from ...rules.indices import divide
 from ..primitives import advanced, atomic_add, barrier, global_id, group_id, group_size, local_array, local_id
 from .collecting import Reader, collect
@@ -28,12 +43,19 @@ from .suppression import LOCAL_BYTES, Boxes, Entrant, make_stage, meet_kept, ref
 from .tables import stored_table
 from .teams import count_flags
 
+_AT_ONCE = 8
+
 
 class _Remaining(NamedTuple):
     """The candidates of an image that are not yet ordered: those below `ceiling`."""
 
     ranks: Pointer
     ceiling: uint64
+
+
+@rule
+def _width(source: _Remaining) -> int:
+    return 1
 
 
 @rule
@@ -57,11 +79,11 @@ def _hits_in(source: _Remaining, rank: uint64, bound: uint64) -> uint32:
 
 
 @rule
-def _rank_at(source: _Remaining, rank: uint64, item: int32) -> uint64:
-    return rank
+def _rank_at(source: _Remaining, step: int32, item: int32) -> uint64:
+    return source.ranks[step]
 
 
-_READER = Reader(_fetch, _blank, _ranks_in, _hits_in, _rank_at)
+_READER = Reader(_width, _fetch, _blank, _ranks_in, _hits_in, _rank_at)
 
 
 @routine
@@ -77,10 +99,22 @@ def _within_quota(asks: Value, label: int64, quota: int64, tallies: Pointer, lab
     barrier()
     # Only a class whose quota runs out within this batch needs its askers counted in order.
     if asks and int64(earlier) < quota and int64(atomic_add(tallies, label, 0)) > quota:
-        for other in range(local_id()):
-            earlier += int32(labels[other] == int32(label))
+        # Unrolled by hand, because the compiler's own unrolling makes the kernel far longer to compile.
+        for first in range(int32(0), local_id() & -_AT_ONCE, _AT_ONCE):
+            for step in unrolled(_AT_ONCE):
+                earlier += int32(labels[(first & -_AT_ONCE) + step] == int32(label))
+        other = local_id() & -_AT_ONCE
+        while other < local_id():
+            earlier, other = earlier + int32(labels[other] == int32(label)), other + 1
     barrier()
     return asks & (int64(earlier) < quota)
+
+
+@rule
+def _without_unused(decoding: Decoding, HAS_PRIORS: bool, IS_REFINED: bool) -> Decoding:
+    """Turns two run-time tests into constants, which spares the compiler much of the kernel."""
+    refinements = decoding.refinements._replace(present=IS_REFINED)
+    return decoding._replace(coding=decoding.coding if HAS_PRIORS else NO_PRIORS, refinements=refinements)
 
 
 @kernel
@@ -95,6 +129,8 @@ def suppress_candidates(
     all_tallies: Pointer,
     ITEMS: Const,
     HAS_QUOTAS: Const,
+    HAS_PRIORS: Const,
+    IS_REFINED: Const,
 ) -> None:
     """A group for each image. It orders and decodes only as many candidates as it needs, and stops when full."""
     GROUP, image, lane = group_size(), group_id(), local_id()
@@ -117,7 +153,7 @@ def suppress_candidates(
         size = min(ordered - taken, most - seen, GROUP)
         score, anchor, label = split_candidate(word_of(sorter.ranks[taken + min(lane, size - 1)]), classes)
         passes = lane < size
-        box = decode_box(decoding, image, anchor, label)
+        box = decode_box(_without_unused(decoding, HAS_PRIORS, IS_REFINED), image, anchor, label)
         if HAS_QUOTAS:
             applies = limits.candidates_per_class < int64(most)
             passes &= _within_quota(passes & applies, label, limits.candidates_per_class, tallies, labels) | ~applies
@@ -222,7 +258,8 @@ def scan_and_suppress(problem: Detection, device: Device, group: int = 0, slices
         0,
         4,
     )
-    arguments = lists, scoring.classes, decoding, problem.limits, found, kept, capacity, tallies, items, has_quotas
+    constants = items, has_quotas, decoding.coding != NO_PRIORS, bool(decoding.refinements.present)
+    arguments = lists, scoring.classes, decoding, problem.limits, found, kept, capacity, tallies, *constants
     launches.append(Launch(suppress_candidates, arguments, images, group))
     if problem.row_count is not None:
         parts = max(ceil_div(problem.slots, size), min(ceil_div(problem.row_count, 8 * size * images), 64))

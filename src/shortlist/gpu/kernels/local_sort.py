@@ -10,6 +10,7 @@ from ...language import Const, Pointer, ScalarType, Value, float32, int32, routi
 from ...planning.devices import Device
 from ..primitives import atomic_add, barrier, group_size, last_bit, local_array, local_id, worth_doing
 
+_LEAST_SPLITTERS = 64
 _MOST_SPLITTERS = 256
 _ALL_PAIRS = 128  # Up to so many ranks, the sample is all of them.
 _ALL_PAIRS_IN_SMALL_GROUP = 64  # Its work-items would each have too many pairs.
@@ -43,9 +44,18 @@ def _splitter_room() -> int:
 
 
 @rule
-def _swizzled(place: int32) -> int32:
-    """Where a sorted splitter lies. In plain order, those that a binary search tries would share one memory bank."""
-    return place ^ place >> 4
+def _least_depth() -> int:
+    return min(_LEAST_SPLITTERS, group_size()).bit_length() - 1
+
+
+@rule
+def _node_of(place: int32, shift: int32) -> int32:
+    """Where a sorted splitter lies: in a tree, level by level from 1, so that a search meets few bank conflicts.
+
+    The last of 2^shift is not searched, and lies at 0.
+    """
+    number = place + 1
+    return (number | 1 << shift) >> last_bit(uint32(number & -number)) + 1
 
 
 @routine
@@ -92,18 +102,20 @@ def _sort_sample(sorter: Sorter, count: int32, shift: int32, is_whole: Value) ->
         place = sorter.tallies[lane]
         if own == 0:
             place += atomic_add(sorter.totals, _BLOCK, 1)
-        splitters[_swizzled(place)], sorter.tallies[lane] = own, 0
+        splitters[_node_of(place, shift)], sorter.tallies[lane] = own, 0
         if is_whole:
             sorter.ranks[place] = own
     barrier()
 
 
-@rule
-def _bucket_of(sorter: Sorter, rank: Value) -> int32:
-    bucket, step = int32(0), _splitter_room()
-    while step := step // 2:
-        bucket = select(sorter.splitters[_swizzled(bucket + step - 1)] > rank, bucket + step, bucket)
-    return bucket
+@routine
+def _bucket_of(sorter: Sorter, rank: Value, buckets: int32) -> int32:
+    node = int32(1)
+    for _ in unrolled(_least_depth()):
+        node += node + int32(sorter.splitters[node] > rank)
+    while node < buckets:
+        node += node + int32(sorter.splitters[node] > rank)
+    return node - buckets
 
 
 @routine
@@ -126,14 +138,14 @@ def _add_up_buckets(sorter: Sorter, size: int32, wanted: int32) -> None:
 
 
 @routine
-def _finish_buckets(sorter: Sorter, stop: int32) -> None:
+def _finish_buckets(sorter: Sorter, stop: int32, buckets: int32) -> None:
     """Work-items take the ranks by position now, so that neighbours share a bucket and read the same words."""
     held = [sorter.ranks.type(0) for _ in unrolled(sorter.ITEMS)]
     places = [int32(0) for _ in unrolled(sorter.ITEMS)]
     for item in unrolled(sorter.ITEMS):
         if local_id() + item * group_size() < stop:
             held[item] = sorter.ranks[local_id() + item * group_size()]
-            bucket = _bucket_of(sorter, held[item])
+            bucket = _bucket_of(sorter, held[item], buckets)
             end = sorter.ends[bucket]
             start = end - sorter.tallies[bucket] & -_STEP  # Ranks in other buckets are counted rightly too.
             places[item] = start + _higher_among(sorter.ranks, start, end, held[item], _STEP)
@@ -153,12 +165,12 @@ def _sort_by_buckets(sorter: Sorter, count: int32, buckets: int32, wanted: int32
     for item in unrolled(sorter.ITEMS):
         if local_id() + item * GROUP < count:
             held[item] = sorter.ranks[local_id() + item * GROUP]
-            bucket = _bucket_of(sorter, held[item])
+            bucket = _bucket_of(sorter, held[item], buckets)
             tickets[item] = atomic_add(sorter.tallies, bucket, 1) << 8 | bucket
     barrier()
     _add_up_buckets(sorter, select(count > 0, buckets, 0), wanted)
     last, moved = sorter.totals[_BLOCK + 1], select(only_bound, 0, count)
-    bound = sorter.splitters[_swizzled(last)]
+    bound = sorter.splitters[_node_of(last, last_bit(uint32(buckets)))]
     if worth_doing(moved > 0):
         for item in unrolled(sorter.ITEMS):
             if local_id() + item * GROUP < moved:
@@ -166,7 +178,7 @@ def _sort_by_buckets(sorter: Sorter, count: int32, buckets: int32, wanted: int32
         if local_id() < (-moved & _STEP - 1):
             sorter.ranks[moved + local_id()] = 0
         barrier()
-        _finish_buckets(sorter, select(moved > 0, sorter.ends[last], 0))
+        _finish_buckets(sorter, select(moved > 0, sorter.ends[last], 0), buckets)
         bound = select(moved > 0, sorter.ranks[wanted - 1], bound)
     return bound
 
@@ -184,12 +196,12 @@ def sort_ranks(sorter: Sorter, count: int32, wanted: int32, only_bound: Value) -
     size = select(
         is_whole,
         max(2 * count - 1, _BLOCK),
-        min(select(count <= 512, int32(64), select(only_bound | (count <= 1536), int32(128), 256)), ROOM),
+        min(select(count <= 512, int32(_LEAST_SPLITTERS), select(only_bound | (count <= 1536), int32(128), 256)), ROOM),
     )
     shift = last_bit(uint32(size))
     barrier()
     _sort_sample(sorter, count, shift, is_whole)
-    bound = sorter.splitters[_swizzled(min(wanted, ROOM) - 1)]
+    bound = sorter.splitters[_node_of(min(wanted, 1 << shift) - 1, shift)]
     if worth_doing(~is_whole):
         reached = _sort_by_buckets(sorter, select(is_whole, 0, count), 1 << shift, wanted, only_bound)
         bound = select(is_whole, bound, reached)

@@ -100,14 +100,6 @@ def elements_in(words: Values, ELEMENT: Value, exact: bool = True) -> Values:
 
 
 @rule
-def element_in(words: Values, ELEMENT: Value, item: int32) -> Value:
-    """One of a vector's elements, picked at run time."""
-    bit = item * ELEMENT.bits
-    half = tuple(select(bit >= 64, high, low) for low, high in zip(words[:2], words[2:], strict=True))
-    return ELEMENT(from_words(half) >> uint64(bit))
-
-
-@rule
 def keys_in(words: Values, ELEMENT: Value, order: Order) -> Values:
     return tuple(order_key(element, order) for element in elements_in(words, ELEMENT))
 

@@ -238,11 +238,12 @@ def _settle_tile(stage: Stage, thresholds: Pointer, size: int32, eta: Value) -> 
     barrier()
     if local_id() == 0:
         kept = words_of(_bits_below(decided[0]))
-        for eight in unrolled(0, _TILE, 8):
-            if eight < size:
-                for seat in unrolled(eight, eight + 8):
-                    if_kept = uint32(int32(kept[seat // 32] << 31 - seat % 32) >> 31)  # Quicker than a condition.
-                    for half in unrolled(seat // 32, 2):
+        for own in unrolled(2):
+            for eight in range(int32(32 * own), min(size, 32 * own + 32), 8):
+                for step in unrolled(8):
+                    seat = (eight & -8) + step
+                    if_kept = uint32(int32(kept[own] << uint32(~seat)) >> 31)  # Quicker than a condition.
+                    for half in unrolled(own, 2):
                         kept[half] &= ~(victims[2 * seat + half] & if_kept)
         outcome[0], outcome[1] = kept
     barrier()

@@ -20,14 +20,13 @@ from ...language import (
     unrolled,
 )
 from ...routines.addressing import Winners
-from ..primitives import advanced, global_id, group_id, group_size, joined, local_array, local_id
+from ..primitives import advanced, global_id, group_id, group_size, joined, local_array, local_id, start_early
 from .collecting import Reader, collect
-from .lines import Line, first_index, inside, line_of, load_vector, per_vector
+from .lines import Line, element_at, first_index, inside, line_of, load_vector, per_vector
 from .local_sort import make_sorter
 from .peaks import Levels
 from .ranks import (
     Rows,
-    element_in,
     highest,
     index_of,
     key_in,
@@ -99,21 +98,28 @@ def top_in_registers(rows: Rows, winners: Winners, k: int32, TEAM: Const, VECTOR
 
 
 class _Chosen(NamedTuple):
-    """The vectors of a line that lie in the listed chunks, or all of them."""
+    """The vectors of a line that lie in the listed chunks, of 2^shift each."""
 
     line: Line
     chunks: Pointer
-    is_listed: Value
     shift: int32
     RANK: Const
 
 
+@rule
+def _width(source: _Chosen) -> int:
+    return per_vector(source.line)
+
+
+@rule
+def _first_at(source: _Chosen, step: Value) -> Value:
+    shift = like(step, source.shift)
+    return first_index(source.line, like(step, source.chunks[step >> shift]) << shift | step & (1 << shift) - 1)
+
+
 @routine
 def _fetch(source: _Chosen, step: Value) -> tuple[Value, Value]:
-    vector, shift = step, like(step, source.shift)
-    if source.is_listed:
-        vector = like(step, source.chunks[step >> shift]) << shift | step & (1 << shift) - 1
-    first = first_index(source.line, vector)
+    first = _first_at(source, step)
     return first, load_vector(source.line, first)
 
 
@@ -139,12 +145,12 @@ def _hits_in(source: _Chosen, fetched: tuple[Value, Value], bound: Value) -> uin
 
 
 @routine
-def _rank_at(source: _Chosen, fetched: tuple[Value, Value], item: int32) -> Value:
-    line, (first, words) = source.line, fetched
-    return make_rank(key_of(element_in(words, line.x.type, item), line.order), first + like(first, item), source.RANK)
+def _rank_at(source: _Chosen, step: Value, item: int32) -> Value:
+    index = _first_at(source, step) + like(step, item)
+    return make_rank(key_of(element_at(source.line, index), source.line.order), index, source.RANK)
 
 
-_READER = Reader(_fetch, _blank, _ranks_in, _hits_in, _rank_at)
+_READER = Reader(_width, _fetch, _blank, _ranks_in, _hits_in, _rank_at)
 
 
 @rule
@@ -165,20 +171,22 @@ def top_by_group(rows: Rows, winners: Winners, k: int32, levels: Levels, ITEMS: 
     It goes down the levels of peaks, each time keeping about k chunks and the lowest peak among them as a floor.
     It has room for the numbers of LIST chunks.
     """
+    start_early()
     GROUP, row = group_size(), group_id()
     sorter, chunks, row_line = make_sorter(rows.RANK, ITEMS), local_array(int32, LIST), line_of(rows, row)
     floor, listed, level = rows.RANK(0), int32(0), levels.count - 1
+    if local_id() == 0:
+        chunks[0] = 0
     while level >= -1:
         x, head = row_line.x, row_line.head
         if level >= 0:
             x, head = advanced(levels.peaks, (int64(level) * rows.count + row) * int64(levels.pitch)), like(head, 0)
         n, along = _level_or_row(row_line, levels, level)
         line = Line(x, along, n, head, rows.order, rows.CONTIGUOUS, rows.WHOLE)
-        source = _Chosen(line, chunks, level < levels.count - 1, levels.shift, rows.RANK)
-        steps = select(
-            source.is_listed, like(n, listed) << like(n, levels.shift), (n + head - 1) // per_vector(line) + 1
-        )
-        surveys = ~source.is_listed & (n > like(n, min(2 * k + 64, ITEMS * GROUP)))
+        is_top = level == levels.count - 1  # It is read whole, as one vast chunk.
+        source = _Chosen(line, chunks, select(is_top, n.type.bits - 2, levels.shift), rows.RANK)
+        steps = select(is_top, (n + head - 1) // per_vector(line) + 1, like(n, listed) << like(n, levels.shift))
+        surveys = is_top & (n > like(n, min(2 * k + 64, ITEMS * GROUP)))
         unsorted = select(level < 0, 0, min(LIST, k + k // 2 + 16))
         listed, floor = collect(sorter, _READER, source, steps, k, floor, surveys, unsorted, k)
         if listed > unsorted:

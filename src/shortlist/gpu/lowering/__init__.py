@@ -61,7 +61,8 @@ def lower(kernel: Callable[..., Any], parameters: tuple[Parameter, ...], group_s
     used = tuple(name in mentioned for _, name in declared)
     signature = ",\n    ".join(f"{kind} {name}" for kind, name in declared if name in mentioned)
     head = dialect.entry.format(name=kernel.__name__, group_size=group_size)
-    source = f"{dialect.prelude}\n{head}(\n    {signature})\n{{\n{dialect.opening}{body}\n}}\n"
+    opening = "" if code.starts_early else f"    {dialect.awaiting}\n"
+    source = f"{dialect.prelude}\n{head}(\n    {signature})\n{{\n{opening}{body}\n}}\n"
     return Lowered(kernel.__name__, source, code.local_bytes, used)
 
 

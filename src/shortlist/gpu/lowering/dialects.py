@@ -6,7 +6,7 @@ from typing import NamedTuple
 class Dialect(NamedTuple):
     prelude: str
     entry: str  # The kernel's head, up to its parameters.
-    opening: str  # What its body starts with.
+    awaiting: str  # What comes before its first access to global memory.
     address_spaces: dict[str, str]
     local_array: str
     branches_around_barriers: bool  # Whether all its compilers can be trusted with that.
@@ -24,6 +24,13 @@ typedef signed char i8; typedef short i16; typedef int i32; typedef long long i6
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned int u32; typedef unsigned long long u64;
 typedef ulonglong2 u128; typedef float f32; typedef double f64;
 #define DEVICE static __device__ __forceinline__
+// A launch may come before the stream's last kernel has ended. Once that has, the next launch may come too.
+DEVICE void await_earlier_launches() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
 template <int WIDTH> DEVICE u32 subgroup_max(u32 value) {
 #if __CUDA_ARCH__ >= 800
     if (WIDTH == 32) return __reduce_max_sync(~0u, value);
@@ -42,13 +49,7 @@ DEVICE i32 subgroup_sum(i32 value) {
 """
     + _U128_COMPARISONS,
     entry='extern "C" __global__ void __launch_bounds__({group_size}) {name}',
-    # The launch may come before the stream's last kernel has ended. Once it has, the next launch may come too.
-    opening="""\
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
-""",
+    awaiting="await_earlier_launches();",
     address_spaces={"global": "", "local": ""},
     local_array="__shared__ __align__(16) {type} {name}[{count}];",
     branches_around_barriers=True,
@@ -61,7 +62,8 @@ DEVICE i32 subgroup_sum(i32 value) {
         "atomic_or": "atomicOr({0}, {1})",
         "count_bits": "__popcll({0})",
         "count_bits32": "__popc({0})",
-        "leading_zeros": "__clz({0})",
+        "leading_zeros": "__clzll({0})",
+        "leading_zeros32": "__clz({0})",
         "join": "make_ulonglong2({1}, {0})",
         "f32 from bits": "__uint_as_float({0})",
         "f64 from bits": "__longlong_as_double({0})",
@@ -87,7 +89,7 @@ typedef double f64;
 """
     + _U128_COMPARISONS,
     entry="__kernel __attribute__((reqd_work_group_size({group_size}, 1, 1))) void {name}",
-    opening="",
+    awaiting="",
     address_spaces={"global": "__global ", "local": "__local "},
     local_array="__local {type} {name}[{count}] __attribute__((aligned(16)));",
     branches_around_barriers=False,
@@ -101,6 +103,7 @@ typedef double f64;
         "count_bits": "(i32)popcount({0})",
         "count_bits32": "(i32)popcount({0})",
         "leading_zeros": "(i32)clz({0})",
+        "leading_zeros32": "(i32)clz({0})",
         "join": "(ulong2)({1}, {0})",
         "f32 from bits": "as_float({0})",
         "f64 from bits": "as_double({0})",

@@ -76,6 +76,7 @@ class Writer(Emitter):
         self.lines: list[str] = []
         self.depth = 0  # Of run-time loops and branches.
         self.local_bytes = 0
+        self.starts_early = False
         self._numbers = itertools.count()
 
     def fresh(self, stem: str) -> str:
