@@ -45,7 +45,7 @@ def small_calls():
         "flip": Call(sl.flip, (rng.integers(256, size=(5, 33, 3), dtype=np.uint8), 1), {}),
         "transposed index_select": Call(sl.index_select, (scores(70, 45).T, rng.integers(-45, 45, 50)), {}, "tiles"),
         "index_select in rows": Call(
-            sl.index_select, (scores(5, 701), rng.integers(-9, 701, 300), 1), {}, "copied_rows"
+            sl.index_select, (scores(1101, 37), rng.integers(-37, 37, 20), 1), {}, "copied_rows"
         ),
         "nms": Call(sl.nms, (boxes(300), scores(300), 0.2), {}),
         "nms with a grid": Call(sl.nms, (boxes(4300), scores(4300), 0.2), {"classes": rng.integers(200, size=4300)}),

@@ -25,13 +25,13 @@ from ...planning.schedule import (
 from ...routines.addressing import count_positions, locate, pointer_as
 from ...rules.indices import in_range
 from ...spec import WIDEST_LOAD
-from ..primitives import atomic_or, global_id, local_id
+from ..primitives import SUBGROUP, atomic_or, global_id, local_id
 from .estimates import SECTOR_BYTES
 from .moving import Side, gather_in_rows, gather_tiles, gather_words
 
 MOST_BYTES_FOR_INT32 = 2**31 - 2**24  # The last group reaches a little past the end.
 _MOST_ROW_LOADS = 8
-_LEAST_PICKS = 384  # Fewer take a group less time than its start does.
+_LEAST_GROUP_BYTES = 4096  # Reading less takes a group less time than starting it does.
 
 
 @kernel
@@ -147,20 +147,36 @@ def _picks_in_rows(problem: Gather, step: Step) -> tuple[int, int] | None:
     return None
 
 
-@register(Gather, "gpu", tile_bytes=(4 << 10, 8 << 10, 16 << 10))
-def copied_rows(problem: Gather, device: Device, tile_bytes: int = 16 << 10, per: int = 32) -> Schedule | Refusal:
+def _rows_per_group(step: Step, n: int, picks: int, device: Device, tile_bytes: int) -> int:
+    """Only rows that lie end to end can share a copy."""
+    if len(step.dims) != 2 or step.dims[1][1] != n * step.unit:
+        return 1
+    fitting = min((tile_bytes - WIDEST_LOAD) // (n * step.unit), 2 * tile_bytes // (picks * step.unit))
+    return max(1, min(fitting, step.positions // picks // (4 * device.units)))
+
+
+def _drawback_of_copying(step: Step, n: int, picks: int, rows_each: int, device: Device) -> str:
+    if picks * SECTOR_BYTES < n * step.unit:
+        return "a direct gather skips much of each row"
+    # The narrower the elements, the more indices a direct gather's work-item reads, each from another cache line.
+    if max(n, picks) < 32 * step.unit**2:
+        return "the cache serves such short rows as well"
+    if step.positions // picks < device.units or rows_each * (n * step.unit + 8 * picks) < _LEAST_GROUP_BYTES:
+        return "its groups would be too few, or have too little to do"
+    return ""
+
+
+@register(Gather, "gpu", tile_bytes=(4 << 10, 16 << 10))
+def copied_rows(problem: Gather, device: Device, tile_bytes: int = 8 << 10) -> Schedule | Refusal:
     """Picks along the innermost axis, which only the last step can make."""
     sizes = _picks_in_rows(problem, problem.steps[-1]) if problem.steps else None
     if sizes is None:
         return Refusal("the indices do not pick single elements from contiguous rows")
     (n, picks), last = sizes, problem.steps[-1]
-    rows, row_bytes = last._replace(dims=last.dims[1:] or ((1, 0, 0),)), n * last.unit
-    row_count, rows_each = last.positions // picks, 1
-    if len(rows.dims) == 1 and rows.dims[0][1] == row_bytes:
-        fitting = min((tile_bytes - WIDEST_LOAD) // row_bytes, 2 * tile_bytes // (picks * last.unit))
-        rows_each = max(1, min(fitting, row_count // (4 * device.units)))
-    vectors = ceil_div(rows_each * row_bytes - last.unit, WIDEST_LOAD) + 1  # Wherever they start.
-    wanted = max(vectors // 4, rows_each * picks * last.unit // per, 32)
+    row_count, rows_each = last.positions // picks, _rows_per_group(last, n, picks, device, tile_bytes)
+    vectors = ceil_div((rows_each * n - 1) * last.unit, WIDEST_LOAD) + 1  # Wherever the rows start.
+    written_each = 64 if row_count >= 16 * device.units else 32  # A small job is done sooner by more work-items.
+    wanted = max(vectors // 4, rows_each * picks * last.unit // written_each, SUBGROUP)
     group = min(power_of_two_from(wanted), 512, device.max_group_size)
     loads = ceil_div(vectors, group)
     room = min((device.local_bytes - 1) // (group * WIDEST_LOAD), _MOST_ROW_LOADS)  # A driver may keep a few bytes.
@@ -170,13 +186,12 @@ def copied_rows(problem: Gather, device: Device, tile_bytes: int = 16 << 10, per
     def launch_for(step: Step, source: Ref, target: Ref) -> Launch:
         if step is not last:
             return _words_launch(problem, device, step, source, target)
+        rows = step._replace(dims=step.dims[1:] or ((1, 0, 0),))
         *shared, _, offset_type = _shared_arguments(problem, rows, source, target, step.unit)
         arguments = *shared, offset_type, picks, step.dims[0][2], rows_each, loads
         return Launch(gather_in_rows, arguments, ceil_div(row_count, rows_each), group)
 
-    # With a pick for each sector of memory, a direct gather would fetch most of the row too.
-    is_suited = picks * SECTOR_BYTES >= row_bytes and rows_each * picks >= _LEAST_PICKS and row_count >= device.units
-    drawback = "" if is_suited else "so few picks or rows do not repay the copy"
+    drawback = _drawback_of_copying(last, n, picks, rows_each, device)
     return _schedule(problem, device, launch_for)._replace(drawback=drawback)
 
 
