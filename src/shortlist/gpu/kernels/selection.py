@@ -155,6 +155,8 @@ def team_per_row(problem: BestIndex, device: Device, team: int = 0, items_per_un
     items_per_unit = items_per_unit or (2048 if problem.row_count * vectors > 2**23 else 1024)
     is_crowded = problem.row_count * 32 >= device.units * _ITEMS_PER_UNIT
     longest = {4: 32, 8: 128, 32: 1024} if is_crowded else {4: 32, 32: 128}
+    if not problem.rows_are_contiguous and problem.row_count <= device.units:
+        longest = {4: 4}  # Scattered loads are slow, so each of a few rows gets a multiprocessor of its own.
     team = min(group, team or next((size for size, most in longest.items() if vectors <= most), group))
     # A job too small to fill the device is done soonest with the least work for each work-item.
     loads = 1 if problem.row_count * vectors <= 2 * device.units * _GROUP and not team < vectors <= 16 * team else 4
