@@ -69,7 +69,8 @@ def _measure(job: Job, row: Row, device: str) -> list[Sample]:
     for name, plan in _plans(job).items():
         runs = [copy.through(plan).run for copy in copies]
         torch.testing.assert_close(runs[0](), expected, rtol=0, atol=0)
-        once = cuda_timing.seconds_of(runs[0], wait=cuda_timing.synchronize) * 1e6
+        # One stall here would leave a single call in the graph, and the start of its replay in the time.
+        once = min(cuda_timing.seconds_of(runs[0], wait=cuda_timing.synchronize) for _ in range(3)) * 1e6
         calls = itertools.islice(itertools.cycle(runs), min(_MOST_CALLS, math.ceil(_SAMPLE_US / once)))
         row.peers[name] = once if once > 3 * _SAMPLE_US else cuda_timing.graph_us(list(calls))[0]
         samples.append((_amounts_of(plan, device), row.peers[name]))
