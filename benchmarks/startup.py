@@ -23,11 +23,13 @@ print(time.perf_counter() - start)
 """
 # The model that made x would have started CUDA already.
 _TO_DEVICE = "import torch; x = torch.from_numpy(x).to({device!r}); x[0, 0, 0].item()"
+_SSD = "x[:, :4].reshape(1, -1), x[:, 4:6].reshape(1, -1), x[:, 6:14].reshape(1, 2, -1)"
 _FIRST_RESULTS = (
-    ("argmax", "sl.argmax(x, -1)[0, 4]", 4000),
-    ("topk", "sl.topk(x, 50).indices[0, 4, 0]", 4000),
-    ("nms", "sl.nms(x[0, :4].T, x[0, 4], 0.5)[0]", 12000),
-    ("detection", "sl.heads.yolov8(x).indices[0, 0]", 12000),
+    ("argmax", "sl.argmax(x, -1)[0, 4].item() == 7", 4000),
+    ("topk", "sl.topk(x, 50).indices[0, 4, 0].item() == 7", 4000),
+    ("nms", "sl.nms(x[0, :4].T, x[0, 4], 0.5)[0].item() == 7", 12000),
+    ("detection", "sl.heads.yolov8(x).indices[0, 0].item() == 7", 12000),
+    ("detection_output", f"sl.detection_output({_SSD}, nms_threshold=0.5, top_k=100)[0, 0, 0, 2].item() == 10", 12000),
 )
 _IMPORT_MS, _WARM_MS, _COLD_GPU_MS = 50, 1000, 1000
 
@@ -62,7 +64,7 @@ def run(options: argparse.Namespace, results: Results) -> None:
         measure("import, after NumPy's", "", _IMPORT_MS, cache, warm=True)
     for operator, expression, cold_ms in _FIRST_RESULTS:
         cold_ms = cold_ms if options.device == "cpu" else _COLD_GPU_MS
-        statement = f"assert int({expression}) == 7, 'WRONG RESULT'"
+        statement = f"assert {expression}, 'WRONG RESULT'"
         with tempfile.TemporaryDirectory() as cache:
             measure(f"first {operator}, cold cache", statement, cold_ms, cache, warm=False)
             measure(f"first {operator}, warm cache", statement, _WARM_MS, cache, warm=True)
