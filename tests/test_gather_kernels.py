@@ -183,10 +183,10 @@ def test_gpu_gathers_with_64_bit_offsets(device, rng, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
-@pytest.mark.parametrize(("n", "picks"), [(3, 3), (37, 5), (37, 300), (700, 401)])
-def test_picks_from_more_rows_than_a_gpu_has_groups(device, rng, dtype, n, picks):
+@pytest.mark.parametrize(("row_bytes", "picks"), [(296, 300), (4104, 401), (16376, 5001)])
+def test_picks_from_rows_that_a_gpu_copies(device, rng, dtype, row_bytes, picks):
     skip_if_slow_to_compile(device, dtype)
-    rows = 2_000_003 // max(n, picks, 100)
+    rows, n = 141, row_bytes // np.dtype(dtype).itemsize
     x = any_bits(rng, (rows * n + 1,), dtype)[1:].reshape(rows, n)
     kernels = check(device, sl.index_select, x, rng.integers(-n, n, picks), axis=1)
     assert device.name == "cpu" or "copied_rows" in kernels

@@ -42,10 +42,13 @@ def small_calls():
         "topk by merging": Call(sl.topk, (scores(5001), 3000), {}, "merge_sort"),
         "topk of sorted chunks": Call(sl.topk, (scores(9001)[1:], 600), {}, "sorted_chunks"),
         "index_select": Call(sl.index_select, (scores(30, 7), rng.integers(-30, 30, 50)), {}),
+        "index_select of bytes": Call(
+            sl.index_select, (np.arange(99, dtype=np.uint8), rng.integers(99, size=1031)), {}
+        ),
         "flip": Call(sl.flip, (rng.integers(256, size=(5, 33, 3), dtype=np.uint8), 1), {}),
         "transposed index_select": Call(sl.index_select, (scores(70, 45).T, rng.integers(-45, 45, 50)), {}, "tiles"),
         "index_select in rows": Call(
-            sl.index_select, (scores(1101, 37), rng.integers(-37, 37, 20), 1), {}, "copied_rows"
+            sl.index_select, (scores(5, 701), rng.integers(-701, 701, 300), 1), {}, "copied_rows"
         ),
         "nms": Call(sl.nms, (boxes(300), scores(300), 0.2), {}),
         "nms with a grid": Call(sl.nms, (boxes(4300), scores(4300), 0.2), {"classes": rng.integers(200, size=4300)}),

@@ -82,6 +82,12 @@ def test_kernels_compile_under_nvrtc(name, architecture):
         assert launch.kernel.__name__.encode() in cubin
 
 
+def test_every_cuda_kernel_waits_for_the_one_before():
+    for name in CALLS:
+        for launch in choice_for(name).schedule.launches:
+            assert "await_earlier_launches();" in cuda.source(launch)
+
+
 def test_nvrtc_reports_the_source_that_it_refused():
     pytest.importorskip("cuda.bindings")
     with pytest.raises(RuntimeError, match=r"(?s)NVRTC_ERROR_COMPILATION.*nonsense"):

@@ -25,13 +25,14 @@ from ...planning.schedule import (
 from ...routines.addressing import count_positions, locate, pointer_as
 from ...rules.indices import in_range
 from ...spec import WIDEST_LOAD
-from ..primitives import SUBGROUP, atomic_or, global_id, local_id
+from ..primitives import atomic_or, global_id, local_id
 from .estimates import SECTOR_BYTES
 from .moving import Side, gather_in_rows, gather_tiles, gather_words
 
 MOST_BYTES_FOR_INT32 = 2**31 - 2**24  # The last group reaches a little past the end.
 _MOST_ROW_LOADS = 8
-_LEAST_GROUP_BYTES = 4096  # Reading less takes a group less time than starting it does.
+_LEAST_COPIED_BYTES = 4096
+_MOST_INDICES_IN_A_ROW = 4  # With more for each work-item, a sub-group's loads of indices would scatter.
 
 
 @kernel
@@ -60,13 +61,17 @@ def _shared_arguments(problem: Gather, step: Step, source: Ref, target: Ref, siz
 
 
 def _words_launch(problem: Gather, device: Device, step: Step, source: Ref, target: Ref, vectors: int = 0) -> Launch:
-    size = _word_bytes(problem, step)
+    size, is_indexed = _word_bytes(problem, step), problem.indices is not None
+    items = WIDEST_LOAD // size
+    if is_indexed and step.unit < WIDEST_LOAD:
+        items = min(items, _MOST_INDICES_IN_A_ROW)
     if step.unit > size:
         step = step._replace(dims=((step.unit // size, size, 0), *step.dims))
-    total, run = ceil_div(step.positions * step.unit, WIDEST_LOAD), step.dims[0][0]
-    vectors, group = vectors or (2 if size >= 4 else 1), min(device.max_group_size, 128)
-    is_in_one_run = size == WIDEST_LOAD or (isinstance(run, int) and run * size % WIDEST_LOAD == 0)
-    arguments = *_shared_arguments(problem, step, source, target, size), vectors, is_in_one_run
+    total, run = ceil_div(step.positions * step.unit, items * size), step.dims[0][0]
+    is_small = is_indexed and total <= 1024 * device.units  # It is done soonest with little for each work-item.
+    vectors, group = vectors or (1 if is_small or items > 4 else 2), min(device.max_group_size, 128)
+    is_in_one_run = items == 1 or (isinstance(run, int) and run % items == 0)
+    arguments = *_shared_arguments(problem, step, source, target, size), items, vectors, is_in_one_run
     return Launch(gather_words, arguments, ceil_div(total, vectors * group), group)
 
 
@@ -147,37 +152,26 @@ def _picks_in_rows(problem: Gather, step: Step) -> tuple[int, int] | None:
     return None
 
 
-def _rows_per_group(step: Step, n: int, picks: int, device: Device, tile_bytes: int) -> int:
-    """Only rows that lie end to end can share a copy."""
-    if len(step.dims) != 2 or step.dims[1][1] != n * step.unit:
-        return 1
-    fitting = min((tile_bytes - WIDEST_LOAD) // (n * step.unit), 2 * tile_bytes // (picks * step.unit))
-    return max(1, min(fitting, step.positions // picks // (4 * device.units)))
-
-
-def _drawback_of_copying(step: Step, n: int, picks: int, rows_each: int, device: Device) -> str:
-    if picks * SECTOR_BYTES < n * step.unit:
-        return "a direct gather skips much of each row"
-    # The narrower the elements, the more indices a direct gather's work-item reads, each from another cache line.
-    if max(n, picks) < 32 * step.unit**2:
+def _drawback_of_copying(row_bytes: int, picks: int, row_count: int, device: Device) -> str:
+    if row_bytes < _LEAST_COPIED_BYTES:
         return "the cache serves such short rows as well"
-    if step.positions // picks < device.units or rows_each * (n * step.unit + 8 * picks) < _LEAST_GROUP_BYTES:
-        return "its groups would be too few, or have too little to do"
-    return ""
+    if picks * SECTOR_BYTES < row_bytes:
+        return "a direct gather skips much of each row"
+    return "too few rows would leave much of the device idle" if row_count < device.units else ""
 
 
-@register(Gather, "gpu", tile_bytes=(4 << 10, 16 << 10))
-def copied_rows(problem: Gather, device: Device, tile_bytes: int = 8 << 10) -> Schedule | Refusal:
+@register(Gather, "gpu", group=(128, 256, 512))
+def copied_rows(problem: Gather, device: Device, group: int = 0) -> Schedule | Refusal:
     """Picks along the innermost axis, which only the last step can make."""
     sizes = _picks_in_rows(problem, problem.steps[-1]) if problem.steps else None
     if sizes is None:
         return Refusal("the indices do not pick single elements from contiguous rows")
     (n, picks), last = sizes, problem.steps[-1]
-    row_count, rows_each = last.positions // picks, _rows_per_group(last, n, picks, device, tile_bytes)
-    vectors = ceil_div((rows_each * n - 1) * last.unit, WIDEST_LOAD) + 1  # Wherever the rows start.
+    row_count = last.positions // picks
+    vectors = ceil_div((n - 1) * last.unit, WIDEST_LOAD) + 1  # Wherever a row starts.
     written_each = 64 if row_count >= 16 * device.units else 32  # A small job is done sooner by more work-items.
-    wanted = max(vectors // 4, rows_each * picks * last.unit // written_each, SUBGROUP)
-    group = min(power_of_two_from(wanted), 512, device.max_group_size)
+    group = group or power_of_two_from(max(vectors // 4, picks * last.unit // written_each, 64))
+    group = min(group, 512, device.max_group_size)
     loads = ceil_div(vectors, group)
     room = min((device.local_bytes - 1) // (group * WIDEST_LOAD), _MOST_ROW_LOADS)  # A driver may keep a few bytes.
     if loads > room or picks > MOST_BYTES_FOR_INT32:
@@ -187,11 +181,11 @@ def copied_rows(problem: Gather, device: Device, tile_bytes: int = 8 << 10) -> S
         if step is not last:
             return _words_launch(problem, device, step, source, target)
         rows = step._replace(dims=step.dims[1:] or ((1, 0, 0),))
-        *shared, _, offset_type = _shared_arguments(problem, rows, source, target, step.unit)
-        arguments = *shared, offset_type, picks, step.dims[0][2], rows_each, loads
-        return Launch(gather_in_rows, arguments, ceil_div(row_count, rows_each), group)
+        walk, out, report, is_checked, *_ = _shared_arguments(problem, rows, source, target, step.unit)
+        arguments = walk, out, report, is_checked, picks, step.dims[0][2], loads
+        return Launch(gather_in_rows, arguments, row_count, group)
 
-    drawback = _drawback_of_copying(last, n, picks, rows_each, device)
+    drawback = _drawback_of_copying(n * last.unit, picks, row_count, device)
     return _schedule(problem, device, launch_for)._replace(drawback=drawback)
 
 

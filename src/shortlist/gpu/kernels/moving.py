@@ -5,22 +5,23 @@ from typing import NamedTuple
 from ...language import (
     Const,
     Pointer,
+    ScalarType,
     Table,
     Value,
     Values,
     int32,
     int64,
+    integer_type,
     kernel,
     like,
     routine,
+    rule,
     select,
     uint64,
-    uint128,
     unrolled,
 )
 from ...routines.addressing import NOWHERE, Walk, count_positions, locate, pointer_as, shift_of
 from ...rules.indices import divide
-from ...spec import WIDEST_LOAD
 from ..primitives import advanced, barrier, group_id, group_size, joined, local_array, local_id, packed
 from .lines import copy_to_local
 
@@ -82,6 +83,11 @@ def _read_words(walk: Walk, places: Values, INDEXED: bool) -> Values:
     return words
 
 
+@rule
+def _vector_type(WORD: ScalarType, ITEMS: int) -> ScalarType:
+    return integer_type(WORD.bytes * ITEMS, signed=False)
+
+
 @kernel
 def gather_words(
     walk: Walk,
@@ -90,16 +96,17 @@ def gather_words(
     is_checked: int32,
     INDEXED: Const,
     OFFSET: Const,
+    ITEMS: Const,
     VECTORS: Const,
     IN_ONE_RUN: Const,
 ) -> None:
-    """Each work-item fills VECTORS vectors of the output, so that writes are always whole and coalesced.
+    """Each work-item fills VECTORS vectors of ITEMS words, so that writes are always whole and coalesced.
 
     IN_ONE_RUN says that no vector reaches past the end of the innermost dimension.
     """
     if is_checked != 0 and report[0] != 0:
         return
-    ITEMS, total = WIDEST_LOAD // walk.x.type.bytes, OFFSET(count_positions(walk.dims))
+    VECTOR, total = _vector_type(walk.x.type, ITEMS), OFFSET(count_positions(walk.dims))
     dims = [OFFSET(entry) for entry in walk.dims]
     vectors = [(OFFSET(group_id()) * VECTORS + at) * group_size() + OFFSET(local_id()) for at in unrolled(VECTORS)]
     if vectors[0] * ITEMS >= total:
@@ -109,7 +116,7 @@ def gather_words(
     for at in unrolled(VECTORS):
         loaded = [words[at * ITEMS + item] for item in unrolled(ITEMS)]
         if (vectors[at] + 1) * ITEMS <= total:
-            pointer_as(out, uint128)[vectors[at]] = packed(loaded)
+            pointer_as(out, VECTOR)[vectors[at]] = packed(loaded)
         elif not IN_ONE_RUN:
             for item in unrolled(ITEMS - 1):
                 if vectors[at] * ITEMS + item < total:
@@ -118,40 +125,22 @@ def gather_words(
 
 @kernel
 def gather_in_rows(
-    walk: Walk,
-    out: Pointer,
-    report: Pointer,
-    is_checked: int32,
-    OFFSET: Const,
-    picks: int32,
-    index_stride: int64,
-    rows_each: int32,
-    LOADS: Const,
+    walk: Walk, out: Pointer, report: Pointer, is_checked: int32, picks: int32, index_stride: int64, LOADS: Const
 ) -> None:
-    """A group copies some rows to local memory, where scattered reads cost far less, and takes `picks` from each.
-
-    The walk holds the rows. If a group has several, they lie end to end, along its only dimension.
-    """
-    GROUP, n, first_row = group_size(), int32(walk.bound), group_id() * int64(rows_each)
-    count = int32(min(int64(rows_each), count_positions(walk.dims) - first_row))
-    offset, index_at = locate(first_row, walk.dims)
-    total = select(is_checked == 0 or report[0] == 0, count * picks, 0)
-    copy = copy_to_local(advanced(walk.x, offset), count * n, LOADS)
+    """A group copies a row to local memory, where scattered reads cost far less. The walk holds the rows."""
+    GROUP, row = group_size(), group_id()
+    is_wanted = is_checked == 0 or report[0] == 0
+    offset, index_at = locate(row, walk.dims)
+    copy = copy_to_local(advanced(walk.x, offset), int32(walk.bound), LOADS)
     in_copy = Walk(copy, walk.dims, advanced(walk.indices, index_at), walk.has_indices, int64(1), walk.bound, walk.mode)
-    target = advanced(out, first_row * int64(picks))
-    (row, pick), (rows_on, picks_on) = divide(local_id(), picks), divide(int32(GROUP), picks)
-    for first in range(local_id(), total, _PICKS_AT_ONCE * GROUP):
-        places = [_Place(int32(0), OFFSET(0), first + at * GROUP < total) for at in unrolled(_PICKS_AT_ONCE)]
-        for at in unrolled(_PICKS_AT_ONCE):
-            own_index = OFFSET(row) * OFFSET(walk.dims[2]) + OFFSET(pick) * OFFSET(index_stride)
-            places[at] = _Place(row * n, own_index, places[at].exists)
-            row, pick = row + rows_on, pick + picks_on
-            if pick >= picks:
-                row, pick = row + 1, pick - picks
+    target = advanced(out, row * int64(picks))
+    for first in range(local_id(), select(is_wanted, picks, 0), _PICKS_AT_ONCE * GROUP):
+        slots = [first + at * GROUP for at in unrolled(_PICKS_AT_ONCE)]
+        places = [_Place(int32(0), int64(slot) * index_stride, slot < picks) for slot in slots]
         words = _read_words(in_copy, places, True)
         for at in unrolled(_PICKS_AT_ONCE):
             if places[at].exists:
-                target[first + at * GROUP] = words[at]
+                target[slots[at]] = words[at]
 
 
 class Side(NamedTuple):
