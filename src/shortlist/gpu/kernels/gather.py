@@ -113,7 +113,10 @@ def _tiles_launch(problem: Gather, device: Device, step: Step, source: Ref, targ
     )
 
 
-def _schedule(problem: Gather, device: Device, launch_for: Callable[[Step, Ref, Ref], Launch]) -> Schedule:
+def _schedule(
+    problem: Gather, device: Device, launch_for: Callable[[Step, Ref, Ref], Launch], only: Step | None = None
+) -> Schedule:
+    """With `only`, `launch_for` serves that one step, and the others move words."""
     launches, scratch = [], Scratch()
     if problem.check:
         dims, count, bound = problem.check
@@ -122,7 +125,11 @@ def _schedule(problem: Gather, device: Device, launch_for: Callable[[Step, Ref, 
         launches.append(
             Launch(check_indices, (problem.indices, flat_table(dims), bound, REPORT), ceil_div(count, group), group)
         )
-    launches += itertools.starmap(launch_for, step_arrays(problem, scratch))
+    for step, source, target in step_arrays(problem, scratch):
+        if only is None or step is only:
+            launches.append(launch_for(step, source, target))
+        else:
+            launches.append(_words_launch(problem, device, step, source, target))
     return Schedule(launches, scratch.bytes, reports=problem.check is not None)
 
 
@@ -133,14 +140,10 @@ def tiles(problem: Gather, device: Device) -> Schedule | Refusal:
     if nearest is None or _word_bytes(problem, first := problem.steps[0]) != first.unit:
         return Refusal("x can be read in the order of the output")
 
-    def launch_for(step: Step, source: Ref, target: Ref) -> Launch:
-        if step is first:
-            return _tiles_launch(problem, device, step, source, target, nearest)
-        return _words_launch(problem, device, step, source, target)
-
+    launch_for = functools.partial(_tiles_launch, problem, device, nearest=nearest)
     is_suited = _reaches(first)[0] >= 8 * first.unit and first.positions >= 2**21
     drawback = "" if is_suited else "the cache makes up for so little scattering"
-    return _schedule(problem, device, launch_for)._replace(drawback=drawback)
+    return _schedule(problem, device, launch_for, only=first)._replace(drawback=drawback)
 
 
 def _picks_in_rows(problem: Gather, step: Step) -> tuple[int, int] | None:
@@ -178,15 +181,13 @@ def copied_rows(problem: Gather, device: Device, group: int = 0) -> Schedule | R
         return Refusal(f"it takes rows of under {room * group * WIDEST_LOAD} bytes, and {MOST_BYTES_FOR_INT32} picks")
 
     def launch_for(step: Step, source: Ref, target: Ref) -> Launch:
-        if step is not last:
-            return _words_launch(problem, device, step, source, target)
         rows = step._replace(dims=step.dims[1:] or ((1, 0, 0),))
         walk, out, report, is_checked, *_ = _shared_arguments(problem, rows, source, target, step.unit)
         arguments = walk, out, report, is_checked, picks, step.dims[0][2], loads
         return Launch(gather_in_rows, arguments, row_count, group)
 
     drawback = _drawback_of_copying(n * last.unit, picks, row_count, device)
-    return _schedule(problem, device, launch_for)._replace(drawback=drawback)
+    return _schedule(problem, device, launch_for, only=last)._replace(drawback=drawback)
 
 
 @register(Gather, "gpu", vectors=(1, 2, 4))
