@@ -100,6 +100,7 @@ def _within_quota(asks: Value, label: int64, quota: int64, tallies: Pointer, lab
     # Only a class whose quota runs out within this batch needs its askers counted in order.
     if asks and int64(earlier) < quota and int64(atomic_add(tallies, label, 0)) > quota:
         # Unrolled by hand, because the compiler's own unrolling makes the kernel far longer to compile.
+        # The mask on `first` changes nothing, but shows the compiler that it may load whole vectors.
         for first in range(int32(0), local_id() & -_AT_ONCE, _AT_ONCE):
             for step in unrolled(_AT_ONCE):
                 earlier += int32(labels[(first & -_AT_ONCE) + step] == int32(label))

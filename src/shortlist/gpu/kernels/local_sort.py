@@ -45,6 +45,7 @@ def _splitter_room() -> int:
 
 @rule
 def _least_depth() -> int:
+    """The levels that every tree of splitters has, which a search can therefore take without a loop."""
     return min(_LEAST_SPLITTERS, group_size()).bit_length() - 1
 
 
@@ -110,6 +111,7 @@ def _sort_sample(sorter: Sorter, count: int32, shift: int32, is_whole: Value) ->
 
 @routine
 def _bucket_of(sorter: Sorter, rank: Value, buckets: int32) -> int32:
+    """Walk down the tree of splitters. Node n has the children 2n and 2n + 1, and the buckets are its leaves."""
     node = int32(1)
     for _ in unrolled(_least_depth()):
         node += node + int32(sorter.splitters[node] > rank)

@@ -238,12 +238,13 @@ def _settle_tile(stage: Stage, thresholds: Pointer, size: int32, eta: Value) -> 
     barrier()
     if local_id() == 0:
         kept = words_of(_bits_below(decided[0]))
-        for own in unrolled(2):
-            for eight in range(int32(32 * own), min(size, 32 * own + 32), 8):
+        for own_half in unrolled(2):
+            for eight in range(int32(32 * own_half), min(size, 32 * own_half + 32), 8):
                 for step in unrolled(8):
                     seat = (eight & -8) + step
-                    if_kept = uint32(int32(kept[own] << uint32(~seat)) >> 31)  # Quicker than a condition.
-                    for half in unrolled(own, 2):
+                    # The seat's bit goes to the top and is spread over the word, which is quicker than a condition.
+                    if_kept = uint32(int32(kept[own_half] << uint32(~seat)) >> 31)
+                    for half in unrolled(own_half, 2):
                         kept[half] &= ~(victims[2 * seat + half] & if_kept)
         outcome[0], outcome[1] = kept
     barrier()
